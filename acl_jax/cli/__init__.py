@@ -1,0 +1,1 @@
+"""The `acl-jax` command line."""

@@ -1,0 +1,1 @@
+"""The immutable graph, its node kinds, its builder and its rewrites."""

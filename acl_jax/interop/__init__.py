@@ -1,0 +1,1 @@
+"""Our kernels behind `lax`'s convolution interface."""

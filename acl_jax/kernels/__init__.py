@@ -1,0 +1,1 @@
+"""Pure array functions, one algorithm a file."""

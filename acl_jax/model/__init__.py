@@ -1,0 +1,1 @@
+"""`Model`: a graph compiled into one program, for any batch size."""

@@ -1,0 +1,1 @@
+"""Fixed-point arithmetic and rounding modes."""

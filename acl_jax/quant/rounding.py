@@ -1,0 +1,53 @@
+"""The rounding modes: how each runtime scales an int32 accumulator. `docs/rounding.md` compares them."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+from numpy.typing import NDArray
+
+from acl_jax.core.arguments import one_of
+
+
+class Arithmetic(Enum):
+    """How an accumulator is multiplied by its real ratio."""
+
+    FIXED_TWICE = auto()  # High multiply with ties up, then a shift with ties away from zero.
+    FIXED_ONCE = auto()  # The 64-bit product rounded once, ties up.
+    FLOAT32 = auto()  # A float32 product, ties to even.
+    FLOAT64 = auto()  # A float64 product, ties away from zero.
+
+
+@dataclass(frozen=True)
+class Rounding:
+    name: str
+    convolution: Arithmetic
+    fully_connected: Arithmetic
+    ratio_type: type[np.floating]
+
+    @property
+    def twice(self) -> bool:
+        """Whether fixed-point multiplications in the other operators round twice."""
+        return self.convolution is not Arithmetic.FIXED_ONCE
+
+    def ratio(self, x_scale: NDArray, w_scale: NDArray, out_scale: NDArray) -> NDArray[np.float64]:
+        """x_scale * w_scale / out_scale, in the precision that this runtime works it out in."""
+        x_scale, w_scale, out_scale = (np.asarray(scale, self.ratio_type) for scale in (x_scale, w_scale, out_scale))
+        with np.errstate(over="ignore"):
+            return np.asarray(np.nan_to_num(x_scale * w_scale / out_scale), np.float64)
+
+
+ROUNDINGS = {
+    rounding.name: rounding
+    for rounding in (
+        Rounding("tflite", Arithmetic.FIXED_TWICE, Arithmetic.FLOAT64, np.float64),
+        Rounding("tflite_micro", Arithmetic.FIXED_TWICE, Arithmetic.FIXED_TWICE, np.float64),
+        Rounding("tflite_single", Arithmetic.FIXED_ONCE, Arithmetic.FIXED_ONCE, np.float64),
+        Rounding("acl", Arithmetic.FIXED_TWICE, Arithmetic.FIXED_TWICE, np.float32),
+        Rounding("xnnpack", Arithmetic.FLOAT32, Arithmetic.FLOAT32, np.float32),
+    )
+}
+
+
+def as_rounding(name: object) -> Rounding:
+    return ROUNDINGS[one_of("rounding", name, ROUNDINGS)]

@@ -1,0 +1,28 @@
+"""Any function of one 8-bit value is a table of 256 entries, built on the host where rounding is predictable."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+
+def apply_table(function: Callable[[NDArray[Any]], Any], x: Any) -> Any:
+    """`function(x)` for an int8 or uint8 `x`, where `function` takes and returns NumPy arrays."""
+    limits = np.iinfo(x.dtype)
+    with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+        table = np.asarray(function(np.arange(limits.min, limits.max + 1).astype(x.dtype)))
+    return look_up(table, x.astype(np.int32) - limits.min)
+
+
+def look_up(table: Any, index: Any) -> Any:
+    """`table[index]` for indices within a 1-D table, sharded as `index` is."""
+    sharding = jax.typeof(index).sharding
+    out_sharding = sharding if any(sharding.spec) else None
+    return (
+        jnp.asarray(table)
+        .at[index]
+        .get(mode="promise_in_bounds", wrap_negative_indices=False, out_sharding=out_sharding)
+    )

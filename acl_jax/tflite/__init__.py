@@ -1,0 +1,1 @@
+"""Bytes to `Graph` and back: the only code that knows the `.tflite` schema."""

@@ -1,0 +1,1 @@
+"""Jobs around a model: reading inputs, comparing, dumping, evaluating and calibrating."""
