@@ -83,7 +83,7 @@ class Quantization:
             )
         if self._axis is not None and shape[axis_index("quant.axis", self._axis, len(shape))] != self._scales.size:
             raise ValidationError(
-                f"quant has {self._scales.size} scales, but axis {self._axis} of shape {shape} needs {shape[self._axis]}"
+                f"quant has {self._scales.size} scales, but axis {self._axis} of {shape} needs {shape[self._axis]}"
             )
 
     def __eq__(self, other: object) -> bool:

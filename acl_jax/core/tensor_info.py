@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import export
 from jax.typing import DTypeLike
 
 from acl_jax.core import affine
@@ -157,12 +158,8 @@ def _checked_shape(shape: object) -> tuple[int, ...]:
     return tuple(int(size) if is_integer(size) else size for size in shape)
 
 
-def _is_dimension(size: object) -> bool:
-    if is_integer(size):
-        return size >= 0
-    from jax import export  # Only an exported function with a symbolic batch gets here.
-
-    return export.is_symbolic_dim(size)
+def _is_dimension(size: Any) -> bool:
+    return size >= 0 if is_integer(size) else export.is_symbolic_dim(size)
 
 
 def _checked_dtype(dtype: DTypeLike) -> np.dtype:

@@ -1,0 +1,18 @@
+from . import layout as layout
+from .core.activation import Activation as Activation
+from .core.errors import ModelError as ModelError
+from .core.errors import UnsupportedError as UnsupportedError
+from .core.errors import ValidationError as ValidationError
+from .core.memory_padding import PaddingSize as PaddingSize
+from .core.quantization import Quantization as Quantization
+from .core.tensor import Tensor as Tensor
+from .core.tensor_info import TensorInfo as TensorInfo
+from .ops.functions import conv2d as conv2d
+from .ops.functions import depthwise_conv2d as depthwise_conv2d
+from .ops.functions import fully_connected as fully_connected
+from .ops.functions import pool2d as pool2d
+from .ops.plan import Plan as Plan
+from .ops.stages import configure as configure
+from .ops.stages import validate as validate
+
+__version__: str

@@ -1,0 +1,43 @@
+"""Run a layer straight from its public function."""
+
+from functools import partial
+from typing import Any
+
+import jax
+
+from acl_jax.core.primitives import by_platform
+from acl_jax.core.tensor import Tensor
+from acl_jax.ops.auto import portable_method
+from acl_jax.ops.layer import Layer
+from acl_jax.ops.plan import Plan, as_argument, elements, make_plan
+
+
+def call(layer: Layer, method: object, x: Any, w: Any = None, bias: Any = None, out: Tensor | None = None) -> Any:
+    plan = make_plan(layer, method)
+    operands = (*map(as_argument, (x, w, bias)), as_argument(out))
+    return _run_auto(plan, *operands) if method == "auto" else _run(plan, *operands)
+
+
+@partial(jax.jit, static_argnums=0)
+def _run(plan: Plan, x: Any, w: Any, bias: Any, out: Tensor | None) -> Any:
+    return plan.deliver(plan.run(x, plan.pack(w, bias), out).last, x, out)
+
+
+@partial(jax.jit, static_argnums=0)
+def _run_auto(plan: Plan, x: Any, w: Any, bias: Any, out: Tensor | None) -> Any:
+    """Leave the choice of method until the platform being compiled for is known."""
+    layer = plan.layer.applied_to(elements(x))
+    plans = {
+        "cpu": make_plan(layer, platform="cpu"),
+        "cuda": make_plan(layer, platform="gpu"),
+        "default": Plan(layer, portable_method(layer), plan.platform),
+    }
+    if not layer.is_integer or len({choice.method for choice in plans.values()}) == 1:
+        return _run(plan, x, w, bias, out)
+    arrays = [elements(operand) for operand in (x, w, bias) if operand is not None]
+    result = by_platform({platform: partial(_on_arrays, choice) for platform, choice in plans.items()}, *arrays)
+    return plan.deliver(result, x, out)
+
+
+def _on_arrays(plan: Plan, x: Any, *parameters: Any) -> Any:
+    return elements(plan.run(x, plan.pack(*parameters)).last)

@@ -1,0 +1,135 @@
+"""The public layer functions. Each is pure and jitted inside."""
+
+from typing import Any
+
+from acl_jax.core.activation import ActivationLike
+from acl_jax.core.arguments import PairLike
+from acl_jax.core.geometry import PaddingLike
+from acl_jax.core.quantization import Quantization
+from acl_jax.core.tensor import Operand, Tensor
+from acl_jax.ops.call import call
+from acl_jax.ops.convolution import describe_conv2d, describe_depthwise_conv2d
+from acl_jax.ops.dense import describe_fully_connected
+from acl_jax.ops.pooling import describe_pool2d
+
+
+def conv2d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: PairLike = 1,
+    padding: PaddingLike = "VALID",
+    dilation: PairLike = 1,
+    groups: int = 1,
+    layout: str | None = None,
+    weights_layout: str | None = None,
+    activation: ActivationLike = None,
+    method: str = "auto",
+    precision: Any = None,
+    out_quant: Quantization | None = None,
+    rounding: str = "tflite",
+    out: Tensor | None = None,
+) -> Any:
+    """Convolve x [N, H, W, C] with w [KH, KW, C/groups, O], add bias [O] and activate, giving [N, OH, OW, O].
+
+    With `layout="NCHW"` the weights default to "OIHW". `padding` is "SAME", "VALID", an integer or
+    ((top, bottom), (left, right)). An int8 or uint8 layer takes its quantization from `Tensor`s and an int32 bias; it
+    returns int32 accumulators unless there is an `out_quant`. The result is a `Tensor` if `x` or `out` is one.
+
+    >>> x = acl.Tensor(np.full((1, 4, 4, 2), 5, np.int8), quant=acl.Quantization(0.5, zero_point=1))
+    >>> w = acl.Tensor(np.ones((3, 3, 2, 1), np.int8), quant=acl.Quantization(0.25))
+    >>> conv2d(x, w, stride=2, padding="SAME", out_quant=acl.Quantization(1.0)).array[0, :, :, 0].tolist()
+    [[9, 6], [6, 4]]
+    """
+    layer = describe_conv2d(
+        x, w, bias, stride=stride, padding=padding, dilation=dilation, groups=groups, layout=layout,
+        weights_layout=weights_layout, activation=activation, precision=precision, out_quant=out_quant,
+        rounding=rounding, out=out,
+    )  # fmt: skip
+    return call(layer, method, x, w, bias, out)
+
+
+def depthwise_conv2d(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: PairLike = 1,
+    padding: PaddingLike = "VALID",
+    dilation: PairLike = 1,
+    layout: str | None = None,
+    weights_layout: str | None = None,
+    activation: ActivationLike = None,
+    method: str = "auto",
+    precision: Any = None,
+    out_quant: Quantization | None = None,
+    rounding: str = "tflite",
+    out: Tensor | None = None,
+) -> Any:
+    """Convolve each channel of x [N, H, W, C] with its own M kernels of w [KH, KW, 1, C*M], giving [N, OH, OW, C*M].
+
+    Output channel c*M + m reads input channel c. The other arguments are `conv2d`'s.
+
+    >>> depthwise_conv2d(np.ones((1, 8, 8, 4), np.float32), np.ones((3, 3, 1, 8), np.float32)).shape
+    (1, 6, 6, 8)
+    """
+    layer = describe_depthwise_conv2d(
+        x, w, bias, stride=stride, padding=padding, dilation=dilation, layout=layout, weights_layout=weights_layout,
+        activation=activation, precision=precision, out_quant=out_quant, rounding=rounding, out=out,
+    )  # fmt: skip
+    return call(layer, method, x, w, bias, out)
+
+
+def fully_connected(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    weights_layout: str = "IO",
+    activation: ActivationLike = None,
+    precision: Any = None,
+    out_quant: Quantization | None = None,
+    rounding: str = "tflite",
+) -> Any:
+    """Multiply x [N, K] by w [K, O], add bias [O] and activate, giving [N, O].
+
+    An x of another rank is flattened to rows of K, in its own order. The other arguments are `conv2d`'s.
+
+    >>> fully_connected(np.ones((2, 2, 2, 3), np.int8), np.ones((12, 1), np.int8)).tolist()
+    [[12], [12]]
+    """
+    layer = describe_fully_connected(
+        x, w, bias, weights_layout=weights_layout, activation=activation, precision=precision, out_quant=out_quant,
+        rounding=rounding,
+    )  # fmt: skip
+    return call(layer, "auto", x, w, bias)
+
+
+def pool2d(
+    x: Operand,
+    kind: str,
+    size: PairLike,
+    *,
+    stride: PairLike | None = None,
+    padding: PaddingLike = "VALID",
+    ceil_mode: bool = False,
+    exclude_padding: bool = True,
+    layout: str | None = None,
+    out_quant: Quantization | None = None,
+    rounding: str = "tflite",
+    out: Tensor | None = None,
+) -> Any:
+    """Take the "max", "avg" or "l2" of each window of x [N, H, W, C], giving [N, OH, OW, C].
+
+    `stride` defaults to `size`. Without `exclude_padding`, padding counts towards an average as real zeros; what
+    `ceil_mode` adds beyond it never does. A quantized pool keeps the input's quantization unless given `out_quant`.
+
+    >>> pool2d(np.arange(16, dtype=np.uint8).reshape(1, 4, 4, 1), "avg", 2)[0, :, :, 0].tolist()
+    [[3, 5], [11, 13]]
+    """
+    layer = describe_pool2d(
+        x, kind=kind, size=size, stride=stride, padding=padding, ceil_mode=ceil_mode, exclude_padding=exclude_padding,
+        layout=layout, out_quant=out_quant, rounding=rounding, out=out,
+    )  # fmt: skip
+    return call(layer, "auto", x, out=out)

@@ -1,0 +1,75 @@
+"""The method "gemm": im2col, one matrix product, and col2im, each skipped where ACL skips it."""
+
+import math
+from typing import Any
+
+from acl_jax.core import layout as layouts
+from acl_jax.core.layout import NHWC
+from acl_jax.kernels.gemm import matmul, to_signed
+from acl_jax.kernels.im2col import col2im, column_order, im2col
+from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.dense import FullyConnected
+from acl_jax.ops.recipe import Method, Recipe, Run, Step
+from acl_jax.ops.weighted import Packed, WeightedLayer
+
+
+def _convolution(layer: Convolution) -> Recipe:
+    order = column_order(layer.layout)
+    # A padded 1x1 kernel has border outputs that no input row stands for, so it is not pointwise.
+    skip_im2col = layer.layout == NHWC and layer.is_pointwise
+    # In NHWC the rows of the product are already the output's pixels.
+    skip_col2im = layer.layout == NHWC
+
+    def pack(w: Any, bias: Any) -> Packed:
+        matrix, bias = _pack(layer, w, bias, order + "O")
+        if layer.groups > 1:
+            matrix = matrix.reshape(matrix.shape[0], layer.groups, -1).swapaxes(0, 1)
+        return Packed(matrix, bias)
+
+    def gather(run: Run) -> Any:
+        return im2col(layer.widen(run.x.array), layer.geometry, layer.layout, layer.x.zero_point)
+
+    def gemm(run: Run) -> Any:
+        columns = layer.widen(run.x.array) if skip_im2col else run.last
+        product = _product(layer, _rows(columns, layer, order), run.packed)
+        batch, pixels = layer.output.shape[0], math.prod(layer.geometry.output)
+        shape = layer.output.shape if skip_col2im else (batch, pixels, layer.output_channels)
+        return layer.finish(product.reshape(shape), run.packed.bias)
+
+    steps = [] if skip_im2col else [Step("im2col", gather)]
+    steps.append(Step("gemm", gemm))
+    if not skip_col2im:
+        steps.append(Step("col2im", lambda run: col2im(run.last, layer.geometry.output, layer.layout)))
+    return Recipe(tuple(steps), pack)
+
+
+def _fully_connected(layer: FullyConnected) -> Recipe:
+    def gemm(run: Run) -> Any:
+        rows = layer.widen(run.x.array).reshape(layer.output.shape[0], layer.depth)
+        return layer.finish(_product(layer, rows, run.packed), run.packed.bias)
+
+    return Recipe((Step("gemm", gemm),), lambda w, bias: _pack(layer, w, bias, "IO"))
+
+
+def _pack(layer: WeightedLayer, w: Any, bias: Any, order: str) -> Packed:
+    matrix = layouts.convert(to_signed(layer.widen(w)), layer.weights_layout, order).reshape(-1, layer.output_channels)
+    return Packed(matrix, layer.folded_bias(w, bias, layer.signed_zero_points[0]))
+
+
+def _product(layer: WeightedLayer, rows: Any, packed: Packed) -> Any:
+    zero_point = layer.signed_zero_points[1]
+    return matmul(to_signed(rows), packed.weights, weights_zero_point=zero_point, precision=layer.precision)
+
+
+def _rows(columns: Any, layer: Convolution, order: str) -> Any:
+    """[M, K] from the im2col matrix; [M, G, K] with each group's columns apart."""
+    count, depth = math.prod(columns.shape[:-1]), columns.shape[-1]
+    if layer.groups == 1:
+        return columns.reshape(count, depth)
+    outer_taps = math.prod(layer.geometry.kernel) if order.endswith("I") else 1
+    by_group = columns.reshape(count, outer_taps, layer.groups, depth // outer_taps // layer.groups)
+    return by_group.swapaxes(1, 2).reshape(count, layer.groups, depth // layer.groups)
+
+
+GEMM = Method(_convolution)
+FULLY_CONNECTED_GEMM = Method(_fully_connected)

@@ -1,0 +1,64 @@
+"""The description and shape rule of a pool."""
+
+from dataclasses import dataclass
+
+from acl_jax.core import layout as layouts
+from acl_jax.core.arguments import flag, int_pair, one_of
+from acl_jax.core.errors import require
+from acl_jax.core.geometry import Geometry
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.ops.layer import FLOAT_TYPES, Layer, image_info, output_quant, placed_in
+from acl_jax.quant.rounding import as_rounding
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pooling(Layer):
+    kind: str
+    layout: str
+    geometry: Geometry
+    exclude_padding: bool
+
+    @property
+    def requantizes(self) -> bool:
+        return self.output.quant != self.x.quant
+
+
+def describe_pool2d(
+    x: object,
+    *,
+    kind: object,
+    size: object,
+    stride: object,
+    padding: object,
+    ceil_mode: object,
+    exclude_padding: object,
+    layout: object,
+    out_quant: object,
+    rounding: object,
+    out: object,
+) -> Pooling:
+    info, x_layout = image_info(x, layout)
+    kind = one_of("kind", kind, ("max", "avg", "l2"))
+    require(
+        kind != "l2" or info.dtype in FLOAT_TYPES, f"kind 'l2' needs a float x, got {info.dtype}; use 'max' or 'avg'"
+    )
+    batch, height, width, channels = layouts.convert_shape(info.shape, x_layout, "NHWC")
+    geometry = Geometry.of(
+        (height, width),
+        int_pair("size", size),
+        stride=size if stride is None else stride,
+        padding=padding,
+        ceil_mode=flag("ceil_mode", ceil_mode),
+    )
+    shape = layouts.convert_shape((batch, *geometry.output, channels), "NHWC", x_layout)
+    output = TensorInfo(shape, info.dtype, x_layout, output_quant(out_quant, out, info) or info.quant)
+    return Pooling(
+        name="pool2d",
+        x=info,
+        output=placed_in(out, output),
+        rounding=as_rounding(rounding),
+        kind=kind,
+        layout=x_layout,
+        geometry=geometry,
+        exclude_padding=flag("exclude_padding", exclude_padding),
+    )

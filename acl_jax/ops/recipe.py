@@ -1,0 +1,51 @@
+"""What a method is made of. `ops/methods/` has one file for each."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from acl_jax.core.memory_padding import PaddingSize
+from acl_jax.core.tensor import Tensor
+
+
+@dataclass
+class Run:
+    """What a step can read. `x` and `out` have at least the memory padding that the recipe asked for."""
+
+    x: Tensor
+    packed: Any
+    out: Tensor
+    results: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def last(self) -> Any:
+        """The result of the step before."""
+        return next(reversed(self.results.values()))
+
+
+class Step(NamedTuple):
+    """The last step of a recipe gives the output: an array, or `run.out` with the output written into it."""
+
+    name: str
+    compute: Callable[[Run], Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one method runs one layer.
+
+    `pack` takes w and bias, as NumPy or JAX arrays, and gives the steps' `run.packed`. A prepared layer packs once, so
+    the result must not depend on the batch size or on memory padding.
+    """
+
+    steps: tuple[Step, ...]
+    pack: Callable[[Any, Any], Any] = lambda w, bias: None
+    memory_padding: Mapping[str, PaddingSize] = field(default_factory=dict)  # Needed by "x", "w" and "out".
+
+
+@dataclass(frozen=True)
+class Method:
+    """`why_not(layer, platform)` is None if the method can run the layer, and otherwise says why it cannot."""
+
+    recipe: Callable[[Any], Recipe]
+    why_not: Callable[[Any, str], str | None] = lambda layer, platform: None
