@@ -7,7 +7,10 @@ from .core.memory_padding import PaddingSize as PaddingSize
 from .core.quantization import Quantization as Quantization
 from .core.tensor import Tensor as Tensor
 from .core.tensor_info import TensorInfo as TensorInfo
+from .model.files import load as load
+from .model.model import Model as Model
 from .ops.functions import conv2d as conv2d
+from .ops.functions import conv2d_transpose as conv2d_transpose
 from .ops.functions import depthwise_conv2d as depthwise_conv2d
 from .ops.functions import fully_connected as fully_connected
 from .ops.functions import pool2d as pool2d

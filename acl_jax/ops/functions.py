@@ -11,6 +11,7 @@ from acl_jax.ops.call import call
 from acl_jax.ops.convolution import describe_conv2d, describe_depthwise_conv2d
 from acl_jax.ops.dense import describe_fully_connected
 from acl_jax.ops.pooling import describe_pool2d
+from acl_jax.ops.transposed import describe_conv2d_transpose
 
 
 def conv2d(
@@ -77,6 +78,43 @@ def depthwise_conv2d(
     layer = describe_depthwise_conv2d(
         x, w, bias, stride=stride, padding=padding, dilation=dilation, layout=layout, weights_layout=weights_layout,
         activation=activation, precision=precision, out_quant=out_quant, rounding=rounding, out=out,
+    )  # fmt: skip
+    return call(layer, method, x, w, bias, out)
+
+
+def conv2d_transpose(
+    x: Operand,
+    w: Operand,
+    bias: Operand | None = None,
+    *,
+    stride: PairLike = 1,
+    padding: PaddingLike = "VALID",
+    dilation: PairLike = 1,
+    groups: int = 1,
+    output_size: PairLike | None = None,
+    layout: str | None = None,
+    weights_layout: str | None = None,
+    activation: ActivationLike = None,
+    method: str = "auto",
+    precision: Any = None,
+    out_quant: Quantization | None = None,
+    rounding: str = "tflite",
+    out: Tensor | None = None,
+) -> Any:
+    """The adjoint of `conv2d` with the same w [KH, KW, C/groups, O]: from x [N, OH, OW, O] to [N, H, W, C].
+
+    `output_size` is (H, W), any size that `conv2d` takes to x's. It defaults to x's times the stride for "SAME", and
+    otherwise to the smallest. bias is [C], and per-channel scales run along the I of w. The other arguments are
+    `conv2d`'s.
+
+    >>> x, w = np.float32([1, 10]).reshape(1, 1, 2, 1), np.float32([1, 2, 3]).reshape(1, 3, 1, 1)
+    >>> conv2d_transpose(x, w, stride=2).ravel().tolist()
+    [1.0, 2.0, 13.0, 20.0, 30.0]
+    """
+    layer = describe_conv2d_transpose(
+        x, w, bias, stride=stride, padding=padding, dilation=dilation, groups=groups, output_size=output_size,
+        layout=layout, weights_layout=weights_layout, activation=activation, precision=precision, out_quant=out_quant,
+        rounding=rounding, out=out,
     )  # fmt: skip
     return call(layer, method, x, w, bias, out)
 

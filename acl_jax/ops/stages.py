@@ -15,10 +15,12 @@ from acl_jax.ops.dense import describe_fully_connected
 from acl_jax.ops.layer import Layer
 from acl_jax.ops.plan import Plan, make_plan
 from acl_jax.ops.pooling import describe_pool2d
+from acl_jax.ops.transposed import describe_conv2d_transpose
 
 _DESCRIBERS: dict[Callable[..., Any], Callable[..., Layer]] = {
     functions.conv2d: describe_conv2d,
     functions.depthwise_conv2d: describe_depthwise_conv2d,
+    functions.conv2d_transpose: describe_conv2d_transpose,
     functions.fully_connected: describe_fully_connected,
     functions.pool2d: describe_pool2d,
 }

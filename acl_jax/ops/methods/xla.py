@@ -12,6 +12,7 @@ from acl_jax.kernels.gemm import to_signed
 from acl_jax.kernels.taps import pad_image
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.recipe import Method, Recipe, Run, Step
+from acl_jax.ops.transposed import TransposedConvolution
 from acl_jax.ops.weighted import Packed
 
 
@@ -49,4 +50,30 @@ def _recipe(layer: Convolution) -> Recipe:
     return Recipe((Step("xla", convolve),), pack)
 
 
+def _transposed_recipe(layer: TransposedConvolution) -> Recipe:
+    whole = layer.upsampled
+
+    def pack(w: Any, bias: Any) -> Packed:
+        kernel = layer.as_kernel(w)
+        return Packed(whole.centred(kernel, "HWIO"), whole.folded_bias(kernel, bias, 0))
+
+    def convolve(run: Run) -> Any:
+        x = run.x.array.astype(layer.accumulator_type) - layer.x.zero_point
+        total = lax.conv_general_dilated(
+            x,
+            jnp.asarray(run.packed.weights),
+            layer.geometry.stride,
+            layer.geometry.padding,
+            layer.upsampling,
+            layer.geometry.dilation,
+            layouts.dimension_numbers(layer.layout, "HWIO"),
+            layer.groups,
+            precision=layer.precision,
+        )
+        return whole.finish(total, run.packed.bias, layer.layout)
+
+    return Recipe((Step("xla", convolve),), pack)
+
+
 XLA = Method(_recipe, _why_not)
+TRANSPOSED_XLA = Method(_transposed_recipe, _why_not)

@@ -1,0 +1,58 @@
+"""Transposed convolution by an ordinary method, run once for each phase of the output."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+
+from acl_jax.core.tensor import Tensor
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.kernels.phases import Phase, interleave, phase_inputs, phase_size, phase_weights, split_phases
+from acl_jax.ops.recipe import Method, Recipe, Run, Step
+from acl_jax.ops.transposed import TransposedConvolution, resized
+
+
+def in_phases(method: Method) -> Method:
+    """`method`, for `conv2d_transpose`."""
+    return Method(partial(_recipe, method), lambda layer, platform: method.why_not(layer.upsampled, platform))
+
+
+def _recipe(method: Method, layer: TransposedConvolution) -> Recipe:
+    whole = layer.upsampled
+    phases = split_phases(layer.geometry, layer.upsampling)
+    live = [phase for phase in phases if phase]
+    output = resized(layer.output, phase_size(layer.geometry, layer.upsampling), layer.layout)
+
+    def recipe_of(phase: Phase) -> Recipe:
+        x = resized(layer.x, phase.geometry.size, layer.layout)
+        w = replace(whole.w, shape=(*phase.geometry.kernel, *whole.w.shape[2:]))
+        return method.recipe(replace(whole, x=x, w=w, geometry=phase.geometry, output=output))
+
+    recipes = [recipe_of(phase) for phase in live]
+
+    def pack(w: Any, bias: Any) -> Any:
+        kernel = layer.as_kernel(w)
+        packed = [
+            recipe.pack(phase_weights(kernel, phase, "HWIO"), bias) for recipe, phase in zip(recipes, live, strict=True)
+        ]
+        return packed, whole.folded_bias(kernel, bias, 0)
+
+    def convolve(run: Run) -> list[Any]:
+        packed, bias = run.packed
+        inputs = phase_inputs(layer.widen(run.x.array), live, layer.layout, layer.x.zero_point)
+        results = map(partial(_run, output), recipes, inputs, packed)
+        only_bias = whole.finish(jnp.zeros(output.shape, layer.accumulator_type), bias, layer.layout)
+        return [next(results) if phase else only_bias for phase in phases]
+
+    def join(run: Run) -> Any:
+        return interleave(run.last, layer.upsampling, layer.geometry.output, layer.layout)
+
+    return Recipe((Step("phases", convolve), Step("interleave", join)), pack)
+
+
+def _run(output: TensorInfo, recipe: Recipe, x: Any, packed: Any) -> Any:
+    run = Run(Tensor(x), packed, Tensor(jnp.zeros(output.shape, output.dtype)))
+    for step in recipe.steps:
+        run.results[step.name] = step.compute(run)
+    return run.last.array if isinstance(run.last, Tensor) else run.last
