@@ -1,4 +1,4 @@
-"""Exact fixed-point arithmetic on int32 arrays. None of it needs `jax_enable_x64`.
+"""Exact fixed-point arithmetic on int32 arrays, NumPy's or JAX's. None of it needs `jax_enable_x64`.
 
 A real multiplier is a pair (multiplier, shift) that stands for multiplier * 2**(shift - 31).
 """
@@ -29,12 +29,12 @@ def split_multiplier(real: ArrayLike, *, flush: bool = True) -> tuple[NDArray[np
 def high_multiply(a: Any, b: Any) -> Any:
     """a*b / 2**31 with ties up, saturated: gemmlowp's doubling high multiply, Arm's SQRDMULH."""
     product = a.astype(np.int64) * b.astype(np.int64)
-    return jnp.minimum((product + 2**30) >> 31, INT32_MAX).astype(np.int32)
+    return ((product + 2**30) >> 31).clip(max=INT32_MAX).astype(np.int32)
 
 
 def rounding_shift(x: Any, bits: Any) -> Any:
     """x / 2**bits with ties away from zero, for 0 <= bits <= 31."""
-    mask = ~(jnp.int32(-1) << bits)
+    mask = ~(np.int32(-1) << bits)
     # Comparing the remainder cannot overflow, as adding a half first could.
     return (x >> bits) + ((x & mask) > (mask >> 1) + (x < 0)).astype(np.int32)
 
@@ -67,12 +67,12 @@ def scale(x: Any, multiplier: Any, shift: Any, *, twice: bool = True, negatives_
         nudge = xp.where(bits > 0, np.int64(1) << xp.maximum(bits - 1, 0), 0) + first_nudge
         total = x.astype(np.int64) * multiplier + nudge
         if twice and negatives_matter:
-            total -= (x >> 31).astype(np.int64) & (2 * first_nudge)
+            total = total - ((x >> 31).astype(np.int64) & (2 * first_nudge))
         if on_host and (bits >= 32).all():  # The usual case: only the high word counts, and it cannot overflow.
             return (total >> 32).astype(np.int32) >> (bits - 32).astype(np.int32)
-        result = jnp.clip(total >> bits, INT32_MIN, INT32_MAX)
+        result = (total >> bits).clip(INT32_MIN, INT32_MAX)
         if not on_host or (shift > 31).any():
-            result = jnp.clip(result << xp.clip(shift - 31, 0, 31), INT32_MIN, INT32_MAX)
+            result = (result << xp.clip(shift - 31, 0, 31)).clip(INT32_MIN, INT32_MAX)
         return result.astype(np.int32)
 
     return wide(formula)(x) if on_host else wide(formula)(x, multiplier, shift)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,7 +41,7 @@ class OutputStage:
         match self.arithmetic:
             case Arithmetic.FLOAT32:
                 product = accumulators.astype(np.float32) * self.ratio.astype(np.float32)
-                steps = jnp.rint(jnp.clip(product, low, high)).astype(np.int32)
+                steps = product.clip(low, high).round().astype(np.int32)
             case Arithmetic.FLOAT64:
                 steps = wide(lambda acc: _round_float64(acc, self.ratio, low, high))(accumulators)
             case _:
@@ -50,12 +49,12 @@ class OutputStage:
                 scaled = fixed_point.scale(
                     accumulators, *self.fixed_point, twice=twice, negatives_matter=self.negatives_matter
                 )
-                steps = jnp.clip(scaled, low, high)
+                steps = scaled.clip(low, high)
         return (steps + self.zero_point).astype(self.dtype)
 
 
 def _round_float64(accumulators: Any, ratio: NDArray[np.float64], low: int, high: int) -> Any:
-    return affine.round_half_away(jnp.clip(accumulators.astype(np.float64) * ratio, low, high)).astype(np.int32)
+    return affine.round_half_away((accumulators.astype(np.float64) * ratio).clip(low, high)).astype(np.int32)
 
 
 def clamp_range(bounds: tuple[float, float] | None, quant: Quantization, dtype: np.dtype) -> tuple[int, int]:

@@ -1,0 +1,76 @@
+"""What a node kind is.
+
+A kind is one function, `kind(context, *input descriptions, **options) -> Kernel`. It checks its arguments, works out
+the outputs' descriptions and says how to compute them, so that the shape rule and the code cannot drift apart. It runs
+for every node whenever a graph is built or checked, so anything costly belongs inside `run` or `pack`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax.typing import DTypeLike
+
+from acl_jax.core.errors import ValidationError
+from acl_jax.core.quantization import Quantization
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.ops.plan import Plan
+from acl_jax.quant.rounding import ROUNDINGS, Rounding
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a node's code depends on besides its inputs and options."""
+
+    out_quant: Quantization | None = None  # Of the first output, where the graph or the builder's caller gives one.
+    rounding: Rounding = ROUNDINGS["tflite"]
+    platform: str | None = None  # Whose fastest methods to use; None for the plainest.
+
+    def output(
+        self, like: TensorInfo, shape: Sequence[int] | None = None, dtype: DTypeLike | None = None
+    ) -> TensorInfo:
+        """An output that resembles an input. It keeps the input's quantization unless the context has one."""
+        dtype = like.dtype if dtype is None else np.dtype(dtype)
+        shape = like.shape if shape is None else shape
+        quant = (self.out_quant or (like.quant if dtype == like.dtype else None)) if dtype.kind in "iu" else None
+        return TensorInfo(shape, dtype, like.layout if len(shape) == like.ndim else None, quant)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """How to compute a node. `run` takes the inputs' arrays, and gives an array, or a tuple for several outputs.
+
+    With `pack`, the inputs after the first `activations` go to it instead, once if they are constant, and `run` gets
+    its result as the last argument. `batched` promises that `run` also takes several samples' activations joined
+    along axis 0; other kernels are mapped over the samples.
+    """
+
+    outputs: tuple[TensorInfo, ...]
+    run: Callable[..., Any]
+    pack: Callable[..., Any] | None = None
+    activations: int = 1
+    batched: bool = False
+    plan: Plan | None = None  # Of a layer.
+
+
+def require_type(name: str, info: TensorInfo, dtypes: Sequence[DTypeLike]) -> None:
+    if info.dtype not in dtypes:
+        raise ValidationError(
+            f"{name} must be {' or '.join(str(np.dtype(dtype)) for dtype in dtypes)}, got {info.dtype}"
+        )
+
+
+def require_real(name: str, info: TensorInfo) -> None:
+    """Raise unless the tensor stands for real numbers: floats, or 8-bit integers with one scale."""
+    require_type(name, info, FLOAT_TYPES + INTEGER_TYPES)
+    if info.dtype in INTEGER_TYPES:
+        single_quant(name, info)
+
+
+def single_quant(name: str, info: TensorInfo) -> Quantization:
+    """The tensor's quantization, which must have one scale."""
+    if info.quant is None or info.quant.axis is not None:
+        raise ValidationError(f"{name} is {info.dtype}, so it needs a quantization with one scale; got {info.quant}")
+    return info.quant

@@ -1,0 +1,36 @@
+"""Operations on images that are not layers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from acl_jax.core import layout as layouts
+from acl_jax.core.arguments import PairLike, flag, int_pair
+from acl_jax.core.errors import require
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.kernel import Context, Kernel
+from acl_jax.kernels import resize
+from acl_jax.ops.layer import image_info
+
+
+def resize_bilinear(
+    context: Context, x: TensorInfo, *, size: PairLike, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Kernel:
+    require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers exclude each other")
+    return _resize(resize.resize_bilinear, context, x, size, align_corners, half_pixel_centers)
+
+
+def resize_nearest(
+    context: Context, x: TensorInfo, *, size: PairLike, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Kernel:
+    return _resize(resize.resize_nearest, context, x, size, align_corners, half_pixel_centers)
+
+
+def _resize(
+    function: Callable[..., Any], context: Context, x: TensorInfo, size: PairLike, corners: bool, centres: bool
+) -> Kernel:
+    _, layout = image_info(x, None)
+    new_size = int_pair("size", size)
+    sampling = resize.Sampling(flag("align_corners", corners), flag("half_pixel_centers", centres))
+    batch, _, _, channels = layouts.convert_shape(x.shape, layout, "NHWC")
+    output = context.output(x, layouts.convert_shape((batch, *new_size, channels), "NHWC", layout))
+    return Kernel((output,), lambda image: function(image, new_size, sampling, layout), batched=True)

@@ -1,0 +1,75 @@
+"""The node kinds that are layer functions. `configure` is their shape rule, and its plan is what runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from acl_jax.core.activation import ActivationLike, as_activation
+from acl_jax.core.errors import require
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.kernel import Context, Kernel, single_quant
+from acl_jax.ops import functions
+from acl_jax.ops.auto import portable_method
+from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.plan import Plan, PreparedLayer, make_plan
+from acl_jax.ops.stages import configure
+from acl_jax.quant.output_stage import clamp_range
+
+
+def conv2d(context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any) -> Kernel:
+    return _weighted(_plan(functions.conv2d, context, x, w, bias, **_full_precision(options)))
+
+
+def depthwise_conv2d(
+    context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
+) -> Kernel:
+    return _weighted(_plan(functions.depthwise_conv2d, context, x, w, bias, **_full_precision(options)))
+
+
+def fully_connected(
+    context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
+) -> Kernel:
+    return _weighted(_plan(functions.fully_connected, context, x, w, bias, **_full_precision(options)))
+
+
+def pool2d(
+    context: Context, x: TensorInfo, *, activation: ActivationLike = None, requantize: bool = True, **options: Any
+) -> Kernel:
+    """Without `requantize`, stored values are pooled as they are whatever the output's quantization, as in LiteRT."""
+    plan = _plan(functions.pool2d, context if requantize else Context(None, context.rounding), x, **options)
+    output, bounds = context.output(plan.output), as_activation(activation).bounds
+    require(bounds, f"a pool's activation must be a ReLU, got {activation!r}")
+
+    def run(x: Any) -> Any:
+        pooled = PreparedLayer(plan, None)(x)
+        if activation is None:
+            return pooled
+        if output.dtype in INTEGER_TYPES:
+            return pooled.clip(*clamp_range(bounds, single_quant("the output", output), output.dtype))
+        return as_activation(activation)(pooled)
+
+    return Kernel((output,), run, batched=True, plan=plan)
+
+
+def _plan(function: Callable[..., Any], context: Context, *operands: TensorInfo | None, **options: Any) -> Plan:
+    plan = configure(
+        function, *operands, out_quant=context.out_quant, rounding=context.rounding.name,
+        platform=context.platform or "cpu", **options,
+    )  # fmt: skip
+    if context.platform is None and options.get("method", "auto") == "auto":
+        return make_plan(plan.layer, portable_method(plan.layer), plan.platform)
+    return plan
+
+
+def _weighted(plan: Plan) -> Kernel:
+    return Kernel(
+        outputs=(plan.layer.output,),
+        run=lambda x, packed: PreparedLayer(plan, packed)(x),
+        pack=plan.pack,
+        batched=plan.layer.x.ndim > 1,
+        plan=plan,
+    )
+
+
+def _full_precision(options: dict[str, Any]) -> dict[str, Any]:
+    """A GPU multiplies float32 with 10 bits of mantissa by default, which no other runtime of these models does."""
+    return options | {"precision": options.get("precision") or "highest"}

@@ -1,0 +1,95 @@
+"""Operations that move values without changing them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+
+from acl_jax.core import layout as layouts
+from acl_jax.core.arguments import axis_index, int_pair, is_integer, is_sequence, one_of
+from acl_jax.core.errors import require
+from acl_jax.core.tensor import stored_value
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.kernel import Context, Kernel, single_quant
+from acl_jax.kernels.rescale import rescale_in_float32
+from acl_jax.ops.layer import INTEGER_TYPES
+
+
+def reshape(context: Context, x: TensorInfo, *, shape: Sequence[int]) -> Kernel:
+    """One size may be -1."""
+    is_shape = is_sequence(shape) and all(is_integer(size) and size >= -1 for size in shape)
+    require(is_shape and list(shape).count(-1) <= 1, f"shape must be sizes, of which one may be -1; got {shape!r}")
+    known = math.prod(int(size) for size in shape if size != -1)
+    resolved = tuple(x.size // max(known, 1) if size == -1 else int(size) for size in shape)
+    require(math.prod(resolved) == x.size, f"shape {tuple(shape)} does not hold the {x.size} elements of {x.summary()}")
+    output = context.output(replace(x, layout=None), resolved)
+    return Kernel((output,), lambda array: array.reshape(resolved))
+
+
+def transpose(context: Context, x: TensorInfo, *, axes: Sequence[int]) -> Kernel:
+    """As in NumPy: axis i of the result is axis `axes[i]` of x."""
+    order = tuple(axis_index("axes", axis, x.ndim) for axis in axes)
+    require(sorted(order) == list(range(x.ndim)), f"axes must name each axis of {x.summary()} once, got {tuple(axes)}")
+    layout = "".join(x.layout[axis] for axis in order) if x.layout and len(x.layout) == x.ndim else None
+    like = replace(x, layout=layout if layout in layouts.ACTIVATION_LAYOUTS else None)
+    output = context.output(like, [x.shape[axis] for axis in order])
+    return Kernel((output,), lambda array: array.transpose(order), batched=order[:1] == (0,))
+
+
+def pad(
+    context: Context,
+    x: TensorInfo,
+    *,
+    widths: Sequence[Sequence[int]],
+    value: float | None = None,
+    mode: str = "constant",
+) -> Kernel:
+    """`value` is a stored value, by default the one that means real zero. "reflect" and "symmetric" are NumPy's."""
+    require(
+        is_sequence(widths, x.ndim), f"widths must be (before, after) for each axis of {x.summary()}, got {widths!r}"
+    )
+    pairs = [int_pair("widths", pair, minimum=0) for pair in widths]
+    output = context.output(x, [size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)])
+    batched = pairs[:1] == [(0, 0)]
+    if one_of("mode", mode, ("constant", "reflect", "symmetric")) == "constant":
+        fill = stored_value("value", output.zero_point if value is None else value, x.dtype)
+        config = [(*pair, 0) for pair in pairs]
+        return Kernel((output,), lambda array: lax.pad(array, fill.astype(array.dtype), config), batched=batched)
+    fits = all(max(pair) <= max(0, size - (mode == "reflect")) for size, pair in zip(x.shape, pairs, strict=True))
+    require(fits, f"widths {pairs} are more than mode {mode!r} can mirror from {x.summary()}")
+    return Kernel((output,), lambda array: jnp.pad(array, pairs, mode), batched=batched)
+
+
+def concatenate(context: Context, *parts: TensorInfo, axis: int) -> Kernel:
+    """Quantized parts are brought to the output's quantization."""
+    require(parts, "there must be at least one tensor to concatenate")
+    first, along = parts[0], axis_index("axis", axis, parts[0].ndim)
+    for part in parts:
+        others_match = part.ndim == first.ndim and all(
+            part.shape[i] == first.shape[i] for i in range(first.ndim) if i != along
+        )
+        require(
+            others_match and part.dtype == first.dtype,
+            f"the tensors must agree except along axis {along}, got {first.summary()} and {part.summary()}",
+        )
+    output = context.output(
+        first, (*first.shape[:along], sum(part.shape[along] for part in parts), *first.shape[along + 1 :])
+    )
+    rescalings = [
+        (single_quant("each tensor", part), single_quant("the output", output))
+        if part.dtype in INTEGER_TYPES and part.quant != output.quant
+        else None
+        for part in parts
+    ]
+
+    def run(*arrays: Any) -> Any:
+        alike = [
+            rescale_in_float32(array, *change) if change else array
+            for array, change in zip(arrays, rescalings, strict=True)
+        ]
+        return jnp.concatenate(alike, along)
+
+    return Kernel((output,), run, batched=along != 0)

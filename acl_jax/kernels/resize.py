@@ -1,0 +1,87 @@
+"""Resizing, bit for bit as LiteRT does it. Coordinates and weights are worked out on the host."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from acl_jax.core import layout as layouts
+from acl_jax.core.affine import round_half_away
+from acl_jax.core.arguments import Pair
+from acl_jax.quant.fixed_point import rounding_shift
+
+_FIXED_POINT_BITS = 10
+
+
+class Sampling(NamedTuple):
+    """Where the output's pixels fall on the input."""
+
+    align_corners: bool
+    half_pixel_centers: bool
+
+    def ratio(self, size: int, new_size: int) -> tuple[int, int]:
+        """Input pixels to an output pixel, as a fraction."""
+        return (size - 1, new_size - 1) if self.align_corners and new_size > 1 else (size, new_size)
+
+    def step(self, size: int, new_size: int) -> np.float32:
+        inputs, outputs = self.ratio(size, new_size)
+        return np.float32(inputs) / np.float32(outputs)
+
+
+def resize_nearest(x: Any, size: Pair, sampling: Sampling, layout: str) -> Any:
+    for letter, new_size in zip("HW", size, strict=True):
+        axis = layouts.axis(layout, letter)
+        centres = np.arange(new_size, dtype=np.float32) + np.float32(0.5 * sampling.half_pixel_centers)
+        positions = centres * sampling.step(x.shape[axis], new_size)
+        nearest = round_half_away(positions) if sampling.align_corners else np.floor(positions)
+        x = _take(x, nearest, axis)
+    return x
+
+
+def resize_bilinear(x: Any, size: Pair, sampling: Sampling, layout: str) -> Any:
+    """int8 interpolates in fixed point; uint8 and floats in float32."""
+    in_fixed_point = x.dtype == np.int8
+    neighbours = _fixed_point_neighbours if in_fixed_point else _float_neighbours
+    row_axis, col_axis = layouts.axis(layout, "H"), layouts.axis(layout, "W")
+    rows, cols = neighbours(x.shape[row_axis], size[0], sampling), neighbours(x.shape[col_axis], size[1], sampling)
+
+    total = 0
+    for col, col_weight in cols:
+        for row, row_weight in rows:
+            corner = _take(_take(x, col, col_axis), row, row_axis).astype(row_weight.dtype)
+            corner = _rounded(corner * row_weight.reshape(layouts.arrange(layout, 1, H=-1)))
+            total += _rounded(corner * col_weight.reshape(layouts.arrange(layout, 1, W=-1)))
+    if in_fixed_point:
+        return jnp.asarray(rounding_shift(total, 2 * _FIXED_POINT_BITS), x.dtype)
+    return jnp.asarray(total + 0.5 if x.dtype == np.uint8 else total).astype(x.dtype)
+
+
+_Neighbours = list[tuple[NDArray[Any], NDArray[Any]]]  # (indices, weights) of the pixel before and the pixel after.
+
+
+def _float_neighbours(size: int, new_size: int, sampling: Sampling) -> _Neighbours:
+    half = np.float32(0.5 * sampling.half_pixel_centers)
+    positions = (np.arange(new_size, dtype=np.float32) + half) * sampling.step(size, new_size) - half
+    before = np.maximum(np.floor(positions), 0)
+    return [(before, 1 - (positions - before)), (np.ceil(positions), positions - before)]
+
+
+def _fixed_point_neighbours(size: int, new_size: int, sampling: Sampling) -> _Neighbours:
+    one = 1 << _FIXED_POINT_BITS
+    inputs, outputs = sampling.ratio(size, new_size)
+    step = (one * inputs + outputs // 2) // outputs
+    positions = np.arange(new_size, dtype=np.int32) * step + (
+        step // 2 - one // 2 if sampling.half_pixel_centers else 0
+    )
+    before = np.maximum(positions // one, 0)
+    return [(before, one - (positions - before * one)), (-(-positions // one), positions - before * one)]
+
+
+def _take(x: Any, indices: NDArray[Any], axis: int) -> Any:
+    return jnp.take(x, indices.astype(np.int32), axis, mode="clip")
+
+
+def _rounded(product: Any) -> Any:
+    """Keep XLA from regrouping a float product or fusing it into an addition, which would change its last bit."""
+    return product if product.dtype.kind == "i" else jnp.where(product != product, jnp.nan, product)

@@ -1,0 +1,45 @@
+"""The values of a model's tensors, by index or by name."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+
+from acl_jax.graph.ir import Graph
+
+
+@jax.tree_util.register_pytree_node_class
+class Activations(Mapping[int, jax.Array]):
+    """The inputs and then every operator's outputs, in running order. Keys are tensor indices; names work too."""
+
+    def __init__(self, graph: Graph, values: Mapping[int, Any]) -> None:
+        self._graph = graph
+        self._values = {tensor: values[tensor] for tensor in running_order(graph)}
+
+    def __getitem__(self, key: int | str) -> jax.Array:
+        if not isinstance(key, str):
+            return self._values[key]
+        named = [tensor for tensor in self._values if self._graph.tensors[tensor].name == key]
+        if len(named) != 1:
+            raise KeyError(f"tensors {named} are all named {key!r}; use an index" if named else key)
+        return self._values[named[0]]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return f"Activations(of {len(self)} tensors)"
+
+    def tree_flatten(self) -> tuple[list[Any], Graph]:
+        return list(self._values.values()), self._graph
+
+    @classmethod
+    def tree_unflatten(cls, graph: Graph, leaves: Any) -> "Activations":
+        return cls(graph, dict(zip(running_order(graph), leaves, strict=True)))
+
+
+def running_order(graph: Graph) -> list[int]:
+    return list(dict.fromkeys([*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs)]))

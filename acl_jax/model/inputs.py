@@ -1,0 +1,57 @@
+"""Check a model's inputs against its file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from acl_jax.core import layout as layouts
+from acl_jax.core.errors import ValidationError
+from acl_jax.core.tensor import Tensor, native
+from acl_jax.core.tensor_info import TensorInfo
+
+
+def checked_inputs(given: Sequence[Any], expected: Sequence[TensorInfo]) -> list[Any]:
+    """The inputs as arrays. They may have any batch size, the same for all, if every batch in the file is 1."""
+    if len(given) != len(expected):
+        wanted = ", ".join(info.summary() for info in expected)
+        raise ValidationError(f"the model takes {len(expected)} inputs ({wanted}), got {len(given)}")
+    any_batch = takes_any_batch(expected)
+    arrays = [_checked(index, *pair, any_batch) for index, pair in enumerate(zip(given, expected, strict=True))]
+    if any_batch and any(array.shape[0] != arrays[0].shape[0] for array in arrays):
+        raise ValidationError(f"the inputs must have the same batch size, got {[array.shape[0] for array in arrays]}")
+    return arrays
+
+
+def takes_any_batch(inputs: Sequence[TensorInfo]) -> bool:
+    return bool(inputs) and all(info.shape[:1] == (1,) for info in inputs)
+
+
+def _checked(index: int, value: Any, info: TensorInfo, any_batch: bool) -> Any:
+    if isinstance(value, Tensor):
+        if value.quant not in (None, info.quant):
+            raise ValidationError(f"input {index} must have {info.quant}, got {value.quant}")
+        value = value.array
+    if not hasattr(value, "dtype") or not hasattr(value, "shape"):
+        raise ValidationError(f"input {index} must be an array of {info.summary()}, got a {type(value).__name__}")
+    value = native(value) if isinstance(value, np.ndarray) else value
+
+    if value.dtype != info.dtype and value.dtype != jax.dtypes.canonicalize_dtype(info.dtype):
+        cure = f"model.inputs[{index}].quantize(real_values)" if info.quant else f".astype(np.{info.dtype})"
+        raise ValidationError(f"input {index} must be {info.dtype}, got {value.dtype}; convert it with {cure}")
+    if len(value.shape) != info.ndim or value.shape[any_batch:] != info.shape[any_batch:]:
+        wanted = f"({', '.join(['N', *map(str, info.shape[1:])])})" if any_batch else info.shape
+        raise ValidationError(
+            f"input {index} must have shape {wanted}, got {value.shape}{_hint(value.shape, info.shape)}"
+        )
+    return value
+
+
+def _hint(found: tuple[int, ...], wanted: tuple[int, ...]) -> str:
+    if found == wanted[1:]:
+        return "; add the batch axis with x[None]"
+    for source, target in (layouts.ACTIVATION_LAYOUTS, layouts.ACTIVATION_LAYOUTS[::-1]):
+        if len(found) == 4 and layouts.convert_shape(found, source, target)[1:] == wanted[1:]:
+            return f"; it looks like {source}, so pass acl.layout.convert(x, {source!r}, {target!r})"
+    return ""

@@ -1,0 +1,112 @@
+"""`Model`: a graph that can be called."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+from jax import export
+
+from acl_jax.backends.assignment import backend_names
+from acl_jax.core.arguments import flag
+from acl_jax.core.errors import require
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.ir import Graph
+from acl_jax.model.compiled import CompiledGraph
+from acl_jax.model.inputs import checked_inputs
+from acl_jax.model.staged import batch_sharding
+from acl_jax.quant.rounding import as_rounding
+
+
+@jax.tree_util.register_pytree_node_class
+class Model:
+    """A network as one compiled program. It is a pytree whose leaves are its packed weights.
+
+    `backends` is an order of preference, by default the one that matches the device and then "reference". With the
+    same `rounding`, integer results are the same on every backend and device, optimised or not.
+    """
+
+    def __init__(
+        self, graph: Graph, *, rounding: str | None = None, backends: Sequence[str] | None = None, optimize: bool = True
+    ) -> None:
+        require(
+            isinstance(graph, Graph),
+            f"graph must come from GraphBuilder.build, got {type(graph).__name__}; for a file use acl.load",
+        )
+        names = backend_names(backends)
+        mode = as_rounding(("acl" if names[0] == "neon" else "tflite") if rounding is None else rounding)
+        self._compiled = CompiledGraph(graph, names, mode, optimize=flag("optimize", optimize))
+        self._leaves: Sequence[Any] = self._compiled.leaves
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        """The descriptions of the inputs, in the file's order."""
+        return self._compiled.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        """The descriptions of the outputs, in the file's order."""
+        return self._compiled.outputs
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that runs: optimised, and with a backend for each node."""
+        return self._compiled.program.graph
+
+    @property
+    def rounding(self) -> str:
+        """Whose bits the model gives."""
+        return self._compiled.rounding.name
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        """The backends, in order of preference."""
+        return self._compiled.backends
+
+    def __call__(self, *inputs: Any) -> Any:
+        """An array, or a tuple of them if the model has several outputs.
+
+        If the file's batch is 1 the inputs may have any batch size, and the samples' results are joined along axis 0.
+        """
+        return _unwrapped(self._compiled.run(self._leaves, checked_inputs(inputs, self.inputs)))
+
+    def activations(self, *inputs: Any) -> Mapping[Any, jax.Array]:
+        """The value of every input and every operator's output, in running order, by tensor index or by name."""
+        return self._compiled.activations(*checked_inputs(inputs, self.inputs))
+
+    def lower(self, *inputs: Any) -> jax.stages.Lowered:
+        """The program for inputs like these arrays or `jax.ShapeDtypeStruct`s; by default, like the file's."""
+        function, examples = self._standalone(inputs)
+        return function.lower(*examples)
+
+    def export(self, *inputs: Any, platforms: Sequence[str] | None = None) -> export.Exported:
+        """`lower`, as an object that can be serialized, and run where there is JAX but not acl_jax."""
+        function, examples = self._standalone(inputs)
+        return export.export(function, platforms=platforms)(*examples)
+
+    def _standalone(self, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
+        examples = checked_inputs(inputs or [jax.ShapeDtypeStruct(i.shape, i.dtype) for i in self.inputs], self.inputs)
+        sharding, weights = batch_sharding(examples), jax.tree.unflatten(self._compiled.structure, self._leaves)
+        return jax.jit(lambda *arrays: _unwrapped(self._compiled.staged(sharding, weights, *arrays))), examples
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(info.summary() for info in infos) for infos in (self.inputs, self.outputs))
+        return f"Model({inputs} -> {outputs}; {len(self.graph.nodes)} nodes, rounding={self.rounding!r})"
+
+    def tree_flatten(self) -> tuple[Sequence[Any], CompiledGraph]:
+        return self._leaves, self._compiled
+
+    @classmethod
+    def tree_unflatten(cls, compiled: CompiledGraph, leaves: Sequence[Any]) -> "Model":
+        model = object.__new__(cls)
+        model._compiled, model._leaves = compiled, compiled.own_leaves(leaves)
+        return model
+
+
+def compiled_graph(model: Model) -> CompiledGraph:
+    """The inside of a model, for the rest of acl_jax: its `source` graph as written, and its programs."""
+    require(isinstance(model, Model), f"model must be an acl.Model, got {type(model).__name__}")
+    return model._compiled
+
+
+def _unwrapped(outputs: tuple[Any, ...]) -> Any:
+    return outputs[0] if len(outputs) == 1 else outputs
