@@ -8,8 +8,12 @@ import jax
 from acl_jax.core.primitives import by_platform
 from acl_jax.core.tensor import Tensor
 from acl_jax.ops.auto import portable_method
+from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.layer import Layer
+from acl_jax.ops.methods.xla import accumulate
 from acl_jax.ops.plan import Plan, as_argument, elements, make_plan
+from acl_jax.ops.routes import OnFastest
+from acl_jax.ops.transposed import TransposedConvolution
 
 
 def call(layer: Layer, method: object, x: Any, w: Any = None, bias: Any = None, out: Tensor | None = None) -> Any:
@@ -26,6 +30,8 @@ def _run(plan: Plan, x: Any, w: Any, bias: Any, out: Tensor | None) -> Any:
 @partial(jax.jit, static_argnums=0)
 def _run_auto(plan: Plan, x: Any, w: Any, bias: Any, out: Tensor | None) -> Any:
     """Leave the choice of method until the platform being compiled for is known."""
+    if isinstance(plan.layer, Convolution | TransposedConvolution) and not plan.layer.is_integer:
+        return plan.deliver(_convolve_floats(plan.layer, *map(elements, (x, w, bias))), x, out)
     layer = plan.layer.applied_to(elements(x))
     plans = {
         "cpu": make_plan(layer, platform="cpu"),
@@ -37,6 +43,13 @@ def _run_auto(plan: Plan, x: Any, w: Any, bias: Any, out: Tensor | None) -> Any:
     arrays = [elements(operand) for operand in (x, w, bias) if operand is not None]
     result = by_platform({platform: partial(_on_arrays, choice) for platform, choice in plans.items()}, *arrays)
     return plan.deliver(result, x, out)
+
+
+def _convolve_floats(layer: Convolution | TransposedConvolution, x: Any, w: Any, bias: Any) -> Any:
+    """Through our primitive, whose routes ask `choose_method` too, and whose gradients have kernels of their own."""
+    kernel = layer.as_kernel(w) if isinstance(layer, TransposedConvolution) else w
+    total = accumulate(layer, layer.widen(x), layer.widen(kernel), OnFastest.for_layer(layer))
+    return layer.finish(total, layer.folded_bias(w, bias, 0), layer.layout)
 
 
 def _on_arrays(plan: Plan, x: Any, *parameters: Any) -> Any:

@@ -2,28 +2,30 @@
 
 from typing import Any
 
-from acl_jax.kernels.shifted import depthwise_shifted
+from acl_jax.kernels.shifted import depthwise_shifted, sum_channels
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.recipe import Method, Recipe, Run, Step
 from acl_jax.ops.weighted import Packed
 
 
 def _why_not(layer: Convolution, platform: str) -> str | None:
-    return None if layer.is_depthwise else f"it needs groups={layer.input_channels}, one a channel, got {layer.groups}"
+    if layer.is_depthwise or layer.groups == layer.output_channels > 1:  # The second is the adjoint of the first.
+        return None
+    return f"it needs groups={layer.input_channels}, one a channel, got {layer.groups}"
 
 
 def _recipe(layer: Convolution) -> Recipe:
     zero_point = layer.x.zero_point
 
     def pack(w: Any, bias: Any) -> Packed:
-        taps = layer.centred(w, "HWIO").reshape(*layer.geometry.kernel, layer.output_channels)
+        taps = layer.centred(w, "HWOI").reshape(*layer.geometry.kernel, -1)
         return Packed(taps, layer.folded_bias(w, bias, zero_point))
 
     def shifted(run: Run) -> Any:
         total = depthwise_shifted(
             layer.widen(run.x.array), run.packed.weights, layer.geometry, layer.layout, zero_point
         )
-        return layer.finish(total, run.packed.bias, layer.layout)
+        return layer.finish(sum_channels(total, layer.output_channels, layer.layout), run.packed.bias, layer.layout)
 
     return Recipe((Step("shifted", shifted),), pack)
 

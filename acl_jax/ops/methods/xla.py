@@ -1,19 +1,83 @@
 """The method "xla": `lax`'s own convolution, which is cuDNN on a GPU."""
 
+from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import NO_PADDING
+from acl_jax.core.primitives import rerouted
 from acl_jax.kernels.gemm import to_signed
 from acl_jax.kernels.taps import pad_image
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.recipe import Method, Recipe, Run, Step
 from acl_jax.ops.transposed import TransposedConvolution
 from acl_jax.ops.weighted import Packed
+
+
+@dataclass(frozen=True)
+class OnLax:
+    """Lowers convolutions to `lax`'s. Operands that were widened from the type `half` are narrowed again on a GPU.
+
+    cuDNN sums half floats in float32 itself, at twice the speed, but it gives only half floats back.
+    """
+
+    half: np.dtype | None = None
+
+    @classmethod
+    def for_layer(cls, layer: Convolution | TransposedConvolution) -> "OnLax":
+        is_half = not layer.is_integer and layer.x.dtype.itemsize == 2
+        wants_float32 = lax.Precision.HIGHEST in jax.tree.leaves(layer.precision)
+        return cls(layer.x.dtype if is_half and not wants_float32 else None)
+
+    def wants(self, lhs: Any, rhs: Any, out: Any, params: dict[str, Any]) -> bool:
+        return self.half is not None
+
+    def lower(self, platform: str, out: Any, lhs: Any, rhs: Any, **params: Any) -> Any:
+        if platform == "gpu" and self.half is not None:
+            lhs, rhs, params = lhs.astype(self.half), rhs.astype(self.half), params | {"preferred_element_type": None}
+        return lax.conv_general_dilated_p.bind(lhs, rhs, **params).astype(out.dtype)
+
+
+def accumulate(
+    layer: Convolution | TransposedConvolution, x: Any, w: Any, lowering: OnLax, *, is_padded: bool = False
+) -> Any:
+    """The layer's accumulators, as a call of `lax`'s convolution. A transposed layer takes its kernel as w."""
+    is_transposed = isinstance(layer, TransposedConvolution)
+    weights_layout = "HWIO" if is_transposed else layer.weights_layout
+
+    def convolve(x: Any, w: Any) -> Any:
+        return lax.conv_general_dilated(
+            x,
+            w,
+            layer.geometry.stride,
+            NO_PADDING if is_padded else layer.geometry.padding,
+            layer.upsampling if isinstance(layer, TransposedConvolution) else None,
+            layer.geometry.dilation,
+            layouts.dimension_numbers(layer.layout, weights_layout),
+            layer.groups,
+            precision=layer.precision,
+            preferred_element_type=layer.accumulator_type,
+            out_sharding=_sharded_like(x, w, layer.layout, weights_layout),
+        )
+
+    return rerouted(convolve, lowering)(jnp.asarray(x), jnp.asarray(w))
+
+
+def _sharded_like(x: Any, w: Any, layout: str, weights_layout: str) -> Any:
+    """On an explicit mesh, `lax` must be told the result's sharding if the weights or the channels are split."""
+    images, weights = (jax.typeof(array).sharding for array in (x, w))
+    batch, channels = (images.spec[layouts.axis(layout, letter)] for letter in "NC")
+    if channels is None and not any(weights.spec):
+        return None
+    outputs = weights.spec[layouts.axis(weights_layout, "O")]
+    is_free = set(jax.tree.leaves(batch)).isdisjoint(jax.tree.leaves(outputs))
+    spec = jax.P(*layouts.arrange(layout, N=batch, C=outputs if is_free else None))
+    return jax.NamedSharding(weights.mesh if images.mesh.empty else images.mesh, spec)
 
 
 def _why_not(layer: Convolution, platform: str) -> str | None:
@@ -31,21 +95,12 @@ def _recipe(layer: Convolution) -> Recipe:
         return Packed(weights, layer.folded_bias(w, bias, x_zero_point))
 
     def convolve(run: Run) -> Any:
-        x, padding = to_signed(layer.widen(run.x.array)), layer.geometry.padding
+        x, (weights, bias) = to_signed(layer.widen(run.x.array)), run.packed
         if x_zero_point:  # `lax` can only pad with 0.
-            x, padding = pad_image(x, layer.geometry, layer.layout, x_zero_point), NO_PADDING
-        total = lax.conv_general_dilated(
-            x.astype(run.packed.weights.dtype),
-            jnp.asarray(run.packed.weights),
-            layer.geometry.stride,
-            padding,
-            rhs_dilation=layer.geometry.dilation,
-            dimension_numbers=layouts.dimension_numbers(layer.layout, layer.weights_layout),
-            feature_group_count=layer.groups,
-            precision=layer.precision,
-            preferred_element_type=layer.accumulator_type,
-        )
-        return layer.finish(total, run.packed.bias, layer.layout)
+            x = pad_image(x, layer.geometry, layer.layout, x_zero_point)
+        lowering = OnLax.for_layer(layer)
+        total = accumulate(layer, x.astype(weights.dtype), weights, lowering, is_padded=bool(x_zero_point))
+        return layer.finish(total, bias, layer.layout)
 
     return Recipe((Step("xla", convolve),), pack)
 
@@ -58,18 +113,7 @@ def _transposed_recipe(layer: TransposedConvolution) -> Recipe:
         return Packed(whole.centred(kernel, "HWIO"), whole.folded_bias(kernel, bias, 0))
 
     def convolve(run: Run) -> Any:
-        x = run.x.array.astype(layer.accumulator_type) - layer.x.zero_point
-        total = lax.conv_general_dilated(
-            x,
-            jnp.asarray(run.packed.weights),
-            layer.geometry.stride,
-            layer.geometry.padding,
-            layer.upsampling,
-            layer.geometry.dilation,
-            layouts.dimension_numbers(layer.layout, "HWIO"),
-            layer.groups,
-            precision=layer.precision,
-        )
+        total = accumulate(layer, layer.centred_input(run.x.array), run.packed.weights, OnLax.for_layer(layer))
         return whole.finish(total, run.packed.bias, layer.layout)
 
     return Recipe((Step("xla", convolve),), pack)

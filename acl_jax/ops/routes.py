@@ -1,0 +1,155 @@
+"""How a call of `lax`'s convolution runs on each platform, once it has been rerouted to us.
+
+Derivatives and `vmap` turn convolutions into other convolutions, so the same routes serve those.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from acl_jax.core import layout as layouts
+from acl_jax.core.layout import NCHW
+from acl_jax.kernels.depthwise import depthwise, depthwise_weights_gradient, unfused
+from acl_jax.kernels.general import convolve_by_taps
+from acl_jax.kernels.shifted import sum_channels
+from acl_jax.ops.auto import choose_method, portable_method
+from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.lax_call import LaxCall
+from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.ops.methods.xla import OnLax
+from acl_jax.ops.plan import Plan, elements
+
+
+class Route(NamedTuple):
+    """A method and the function of (lhs, rhs) that runs it; or "xla", with the reason."""
+
+    method: str
+    run: Callable[[Any, Any], Any] | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class OnFastest(OnLax):
+    """Lowers each convolution by its route."""
+
+    def wants(self, lhs: Any, rhs: Any, out: Any, params: dict[str, Any]) -> bool:
+        call = LaxCall.of(lhs, rhs, out, params)
+        # The gradient of a strided convolution is a transposed one.
+        has_faster_gradient = any(stride > 1 for stride in call.window_strides)
+        is_faster = any(choose_route(call, platform).run for platform in ("cpu", "gpu"))
+        return is_faster or has_faster_gradient or super().wants(lhs, rhs, out, params)
+
+    def lower(self, platform: str, out: Any, lhs: Any, rhs: Any, **params: Any) -> Any:
+        run = choose_route(LaxCall.of(lhs, rhs, out, params), platform).run
+        if run is None:
+            return super().lower(platform, out, lhs, rhs, **params)
+        if explicit := out.sharding.mesh.explicit_axes:  # The result's type is settled; XLA can place the steps.
+            run = jax.sharding.auto_axes(run, axes=explicit, out_sharding=out.sharding)
+        return run(lhs, rhs).astype(out.dtype)
+
+
+def choose_route(call: LaxCall, platform: str) -> Route:
+    """`platform` is "cpu", "gpu" or another, where everything stays on `lax`."""
+    if reason := _why_never(call, platform):
+        return Route("xla", reason=reason)
+    if call.lhs.dtype in FLOAT_TYPES:
+        return _float_route(call, platform)
+    is_layer = call.rank in (1, 2) and call.batch_group_count == 1
+    if is_layer and call.lhs.dtype in INTEGER_TYPES and call.out.dtype.itemsize <= 4:
+        return _layer_route(call, call.lhs.dtype, platform)  # Narrower sums are the low bits of int32 ones.
+    if platform == "gpu":
+        return Route("taps", partial(_by_taps, call))
+    return Route("xla", reason="on a CPU, only 1-D and 2-D layers of 8-bit integers have kernels of ours")
+
+
+def _why_never(call: LaxCall, platform: str) -> str | None:
+    types = {call.lhs.dtype, call.rhs.dtype, call.out.dtype}
+    lengths = [*call.shapes[0][2:], *call.shapes[1][2:], *call.shapes[2][2:], call.shapes[1][0]]
+    steps = [*call.window_strides, *call.lhs_dilation, *call.rhs_dilation]
+    if platform not in ("cpu", "gpu"):
+        return "our kernels are for CPUs and NVIDIA GPUs"
+    if not (types <= set(FLOAT_TYPES) or all(dtype.kind in "iu" for dtype in types)):
+        return f"we have no kernel from {call.lhs.dtype} to {call.out.dtype}"
+    if any(map(jax.export.is_symbolic_dim, lengths)):
+        return "only the batch may have a symbolic size"
+    if 0 in (*call.lhs.shape, *call.rhs.shape, *call.out.shape):
+        return "it is empty"
+    if len(steps) != 3 * call.rank or len(call.padding) != call.rank or min(steps, default=1) < 1:
+        return "its window is malformed"
+    if call.precision is not None and not isinstance(call.precision, tuple):
+        return "it names a dot algorithm"
+    return None
+
+
+def _float_route(call: LaxCall, platform: str) -> Route:
+    dtype = jnp.promote_types(jnp.promote_types(call.lhs.dtype, call.out.dtype), np.float32)
+    if platform == "gpu":
+        return Route("xla", reason="cuDNN is the fastest for floats")
+    if call.rank not in (1, 2):
+        return Route("xla", reason=f"our float kernels are 1-D and 2-D, not {call.rank}-D")
+    if call.is_depthwise_gradient:
+        return Route("shifted_gradient", partial(_weights_gradient, call, dtype))
+    if call.batch_group_count > 1 or any(map(jax.export.is_symbolic_dim, call.shapes[1])):
+        return Route("xla", reason="it is the weight gradient of a layer that is not depthwise")
+    if call.feature_group_count == 1 and call.own_layout is None:
+        return Route("xla", reason="it is dense, and neither channels-first nor channels-last")
+    return _layer_route(call, dtype, platform)
+
+
+def _layer_route(call: LaxCall, dtype: Any, platform: str) -> Route:
+    layer = call.as_layer(np.dtype(dtype))
+    method = choose_method(layer, platform)
+    if method == "xla" and not layer.is_integer:
+        return Route("xla", reason="lax is the fastest for this shape")
+    if method == "mosaic":  # A custom kernel cannot be partitioned or exported.
+        method = portable_method(layer)
+    return Route(method, partial(_as_layer, call, np.dtype(dtype), method, platform))
+
+
+def _as_layer(call: LaxCall, dtype: np.dtype, method: str, platform: str, lhs: Any, rhs: Any) -> Any:
+    if not call.is_upsampled and any(side < 0 for sides in call.padding for side in sides):
+        lhs, call = call.padded(lhs)
+    layer = call.as_layer(dtype)
+    plan = Plan(layer, method, platform)
+    x, w = call.images(lhs.astype(dtype), rhs.astype(dtype), layer.layout, layer.weights_layout)
+
+    def run(x: Any, packed: Any) -> Any:
+        return elements(plan.run(x, packed).last)
+
+    if method != "shifted" or layer.is_integer:
+        image = run(x, plan.pack(w))
+    elif isinstance(layer, Convolution):
+        total = depthwise(x, plan.pack(w).weights, layer.geometry, layer.layout)
+        image = sum_channels(total, layer.output_channels, layer.layout)
+    else:
+        image = unfused(run, x, plan.pack(w))
+    return call.result(layouts.convert(image, layer.layout, NCHW))
+
+
+def _weights_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:
+    """The layer's channels are the batch of lhs and the outputs of rhs, and its batch is their features."""
+    if call.is_upsampled:
+        lhs, call = call.padded(lhs)
+    x, cotangent = call.images(lhs.astype(dtype), rhs.astype(dtype), "CHWN", "IHWO")
+    return call.result(layouts.convert(depthwise_weights_gradient(x, cotangent, call.geometry), "HWC", "CHW"))
+
+
+def _by_taps(call: LaxCall, lhs: Any, rhs: Any) -> Any:
+    dtype = call.out.dtype if call.out.dtype.itemsize >= 4 else np.int32
+    lhs, call = call.padded(lhs.astype(dtype))
+    (batch, features, *size), (outputs, *kernel), _ = call.shapes
+    lhs_spec, rhs_spec, _ = call.dimension_numbers
+    groups = call.feature_group_count * call.batch_group_count
+    x = lax.transpose(lhs, lhs_spec)
+    if call.batch_group_count > 1:
+        x = x.reshape(groups, batch // groups, features, *size).swapaxes(0, 1)
+    else:
+        x = x.reshape(batch, groups, features // groups, *size)
+    w = lax.transpose(rhs.astype(dtype), rhs_spec).reshape(groups, outputs // groups, *kernel)
+    return call.result(convolve_by_taps(x, w, call.spans))
