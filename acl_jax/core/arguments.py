@@ -10,6 +10,8 @@ from acl_jax.core.errors import ValidationError
 Pair: TypeAlias = tuple[int, int]
 PairLike: TypeAlias = int | Sequence[int]
 
+_LARGEST_EXTENT = 2**31 - 1  # Coordinates in an image are int32.
+
 
 def is_integer(value: object) -> TypeGuard[int]:
     if isinstance(value, np.ndarray):
@@ -34,6 +36,8 @@ def int_pair(name: str, value: object, *, minimum: int = 1) -> Pair:
     pair = (value, value) if is_integer(value) else value
     if not is_sequence(pair, 2) or not all(is_integer(item) and item >= minimum for item in pair):
         raise ValidationError(f"{name} must be an integer of at least {minimum} or a pair of them, got {value!r}")
+    if max(pair) > _LARGEST_EXTENT:
+        raise ValidationError(f"{name} must be at most {_LARGEST_EXTENT}, got {value!r}")
     return int(pair[0]), int(pair[1])
 
 

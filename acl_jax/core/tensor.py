@@ -1,6 +1,7 @@
 """`Tensor`: a buffer, with the layout, quantization and memory padding that say how to read it."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -55,7 +56,12 @@ class Tensor:
         """Adopt a little-endian allocation of `info.total_size` bytes, such as one dumped from ACL."""
         require(isinstance(info, TensorInfo), f"info must be a TensorInfo, got {type(info).__name__}")
         _check_can_hold(info.memory_padding, info.ndim)
-        size = memoryview(data).nbytes
+        try:
+            size = memoryview(data).nbytes
+        except TypeError:
+            raise ValidationError(f"data must be bytes, got {type(data).__name__}") from None
+        held = jax.dtypes.canonicalize_dtype(info.dtype)
+        require(held == info.dtype, f"JAX would narrow {info.dtype} data to {held}; enable x64 or convert it first")
         require(size == info.total_size, f"data has {size} bytes, but {info} takes {info.total_size}")
         buffer = np.frombuffer(data, info.dtype).reshape(info.buffer_shape)
         return cls.from_buffer(jnp.array(buffer), replace(info, resizable=False))
@@ -121,7 +127,20 @@ class Tensor:
 
     def with_array(self, array: Any) -> "Tensor":
         """This allocation with new valid elements. The memory padding keeps its contents."""
+        require(
+            (array.shape, array.dtype) == (self.shape, self.dtype),
+            f"array must be {self.info.summary()}, got {array.dtype}{list(array.shape)}",
+        )
         return self._overwritten(array, self._first_element)
+
+    def bordered(self, border: PaddingSize) -> jax.Array:
+        """The valid elements and the ring around them, whatever it holds."""
+        check_padding_size("border", border)
+        require(self.memory_padding.covers(border), f"border must lie within {self.memory_padding}, got {border}")
+        sides = zip(self._first_element, self.shape, border.widths(self._buffer.ndim), strict=True)
+        return self._buffer[
+            tuple(slice(first - before, first + size + after) for first, size, (before, after) in sides)
+        ]
 
     def fill_border(self, border: PaddingSize, mode: str = "constant", value: float = 0) -> "Tensor":
         """Write a ring around the valid elements, as far as the memory padding has room for it.
@@ -176,6 +195,8 @@ def native(array: Any) -> Any:
 
 def stored_value(name: str, value: Any, dtype: np.dtype) -> Any:
     """`value` as a scalar of `dtype`; an integer type must hold it exactly."""
+    is_scalar = isinstance(value, Real) or getattr(value, "shape", None) == ()
+    require(is_scalar, f"{name} must be one number, got {value!r}")
     if dtype.kind in "iu" and not isinstance(value, jax.Array):
         limits = np.iinfo(dtype)
         if not (limits.min <= value <= limits.max and value == int(value)):

@@ -55,6 +55,8 @@ class TensorInfo:
             )
             quant.check_fits(shape, dtype)
         check_padding_size("memory_padding", memory_padding)
+        require(shape or not memory_padding, "a scalar has no axis for memory_padding; give it the shape (1,)")
+        require(isinstance(name, str | None), f"name must be a string or None, got {type(name).__name__}")
         vars(self).update(
             shape=shape,
             dtype=dtype,
@@ -108,7 +110,8 @@ class TensorInfo:
         """Bytes from the start of the buffer to an element. The last two indices may point into the memory padding."""
         widths = self.memory_padding.widths(self.ndim)
         ranges = [range(-before, size + after) for size, (before, after) in zip(self.shape, widths, strict=True)]
-        if not is_sequence(index, self.ndim) or not all(i in valid for i, valid in zip(index, ranges, strict=True)):
+        is_index = is_sequence(index, self.ndim) and all(map(is_integer, index))
+        if not is_index or not all(int(i) in valid for i, valid in zip(index, ranges, strict=True)):
             raise ValidationError(f"index must have one integer from each of {ranges}, got {index!r}")
         strides = self.strides_in_bytes
         return self.offset_first_element + sum(int(i) * stride for i, stride in zip(index, strides, strict=True))
@@ -121,6 +124,8 @@ class TensorInfo:
 
     def auto_padding(self) -> "TensorInfo":
         """A description with enough memory padding for any of ACL's vector kernels."""
+        if self.ndim == 0:
+            return self
         rows = 4 if math.prod(self.shape[:-1]) > 1 else 0  # ACL does not count leading axes of length 1.
         return self.extend_padding(PaddingSize(top=rows, right=36, bottom=rows, left=4))
 
@@ -165,7 +170,7 @@ def _is_dimension(size: Any) -> bool:
 def _checked_dtype(dtype: DTypeLike) -> np.dtype:
     try:
         checked = np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError):
         checked = np.dtype(object)
     if dtype is None or not (checked.kind in "biuf" or jnp.issubdtype(checked, jnp.floating)):
         raise ValidationError(f"dtype must be a float, integer or boolean type, got {dtype!r}")
@@ -175,7 +180,8 @@ def _checked_dtype(dtype: DTypeLike) -> np.dtype:
 def _check_layout(layout: str | None, shape: tuple[int, ...]) -> None:
     if layout is None:
         return
-    if not (layout in layouts.ACTIVATION_LAYOUTS or any(layouts.is_order_of(layout, axes) for axes in ("HWIO", "IO"))):
+    is_for_weights = any(layouts.is_order_of(layout, axes) for axes in ("HWIO", "IO"))
+    if not (is_for_weights or (isinstance(layout, str) and layout in layouts.ACTIVATION_LAYOUTS)):
         raise ValidationError(
             f"layout must be 'NHWC', 'NCHW', or for weights an order of 'HWIO' or 'IO'; got {layout!r}"
         )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.errors import ValidationError
+from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.layer import activation_info
 from acl_jax.ops.weighted import WeightedLayer, weighted_fields, weights_info
 from acl_jax.quant.rounding import Arithmetic
@@ -22,13 +23,18 @@ class FullyConnected(WeightedLayer):
         """The inputs that each output reads."""
         return self.w.shape[layouts.axis(self.weights_layout, "I")]
 
+    def output_rows(self, x: TensorInfo) -> int:
+        require(x.size % self.depth == 0, f"x must hold whole rows of {self.depth} elements, got shape {x.shape}")
+        return x.size // self.depth
+
 
 def describe_fully_connected(
     x: object, w: object, bias: object, *, weights_layout: object, **options: Any
 ) -> FullyConnected:
     x_info = activation_info(x)
     # "IO" is the default, so it gives way to a layout that the weights bring.
-    w_info, w_layout = weights_info(w, None if weights_layout == "IO" else weights_layout, x_info, "IO")
+    is_default = isinstance(weights_layout, str) and weights_layout == "IO"
+    w_info, w_layout = weights_info(w, None if is_default else weights_layout, x_info, "IO")
     depth, outputs = layouts.convert_shape(w_info.shape, w_layout, "IO")
     first_flattened = next((i for i in reversed(range(x_info.ndim)) if math.prod(x_info.shape[i:]) == depth), None)
     if first_flattened is None:

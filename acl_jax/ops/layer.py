@@ -41,15 +41,24 @@ class Layer:
         """int32 for integers; float32 for half types, which round once at the end."""
         return np.dtype(np.int32) if self.is_integer else np.dtype(jnp.promote_types(self.x.dtype, np.float32))
 
+    def output_rows(self, x: TensorInfo) -> int:
+        """The length of the output's first axis, for an `x` of any batch size."""
+        return x.shape[0]
+
     def widen(self, array: Any) -> Any:
         """Half floats as float32, so that gradients too are summed in float32; other types as they are."""
         return array if self.is_integer else array.astype(self.accumulator_type)
+
+    def centred_input(self, x: Any) -> Any:
+        """Values of x in the accumulators' type, less their zero point."""
+        x = x.astype(self.accumulator_type)
+        return x - np.int32(self.x.zero_point) if self.x.zero_point else x
 
     def applied_to(self, x: object, out: object = None) -> Self:
         """The same layer for another batch size, or for operands with other memory padding."""
         given = info_of("x", x)
         check_like("x", given, replace(self.x, layout=self.output.layout or self.x.layout), any_batch=True)
-        rows = self.output.shape[0] * given.shape[0] // self.x.shape[0] if self.x.shape[0] else 0
+        rows = self.output_rows(given)
         output = TensorInfo((rows, *self.output.shape[1:]), self.output.dtype, self.output.layout, self.output.quant)
         return replace(self, x=replace(given, layout=self.x.layout, quant=self.x.quant), output=placed_in(out, output))
 
@@ -104,7 +113,7 @@ def activation_info(x: object) -> TensorInfo:
 def image_info(x: object, layout: object) -> tuple[TensorInfo, str]:
     """The description of a batch of images, and its layout: the argument's, the tensor's own, or NHWC."""
     info = activation_info(x)
-    if layout is not None and info.layout not in (None, layout):
+    if layout is not None and info.layout not in (None, one_of("layout", layout, layouts.ACTIVATION_LAYOUTS)):
         raise ValidationError(f"layout={layout!r} conflicts with x's own layout {info.layout!r}; leave it out")
     resolved = one_of("layout", (info.layout or layouts.NHWC) if layout is None else layout, layouts.ACTIVATION_LAYOUTS)
     require(info.ndim == 4, f"x must have the 4 axes {resolved}, got shape {info.shape}")

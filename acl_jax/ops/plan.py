@@ -12,10 +12,13 @@ from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.memory_padding import NO_MEMORY_PADDING
 from acl_jax.core.tensor import Operand, Tensor, info_of, native
 from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.core.window import Window, calculate_max_window
+from acl_jax.ops.acl_choice import acl_method
 from acl_jax.ops.auto import choose_method
 from acl_jax.ops.layer import Layer, check_like
 from acl_jax.ops.methods import METHODS
 from acl_jax.ops.recipe import Recipe, Run
+from acl_jax.ops.weighted import WeightedLayer
 
 PLATFORMS = ("cpu", "gpu", "tpu")
 
@@ -72,30 +75,45 @@ class Plan:
         """The result, with the memory padding that the method needs."""
         return self._with_room("out", self.layer.output)
 
+    @property
+    def window(self) -> Window:
+        """What the kernel walks, innermost dimension first. For most methods that is each element of the output."""
+        return self.recipe.window or calculate_max_window(self.output)
+
+    @property
+    def acl_method(self) -> str | None:
+        """What ACL's Neon backend would choose, whatever `method` is; None if it has no choice to make.
+
+        That is "GEMM", "GEMM_CONV2D", "WINOGRAD" or "DIRECT" for `conv2d`, and "OPTIMIZED" or "GENERIC" for
+        `depthwise_conv2d`.
+        """
+        return acl_method(self.layer)
+
     @cached_property
     def workspace_bytes(self) -> int:
-        """The size of the temporaries between steps. XLA may fuse some of them away."""
+        """The size of the method's temporaries. XLA may fuse some of them away."""
         x, *parameters = (jax.ShapeDtypeStruct(info.shape, info.dtype) for info in self.layer.inputs.values())
         results = jax.eval_shape(lambda x, *rest: self.run(x, self.pack(*rest)).results, x, *parameters)
         # A step that returns a Tensor has written into an operand, not a temporary.
         temporaries = [results[name] for name in self.steps[:-1] if not isinstance(results[name], Tensor)]
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(temporaries))
+        return self.recipe.scratch_bytes + sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(temporaries))
 
     def trace(
         self, x: Operand, w: Operand | None = None, bias: Operand | None = None, out: Tensor | None = None
     ) -> dict[str, Any]:
         """Run the layer, and give each step's result by name."""
-        self._check_parameters(w, bias)
-        plan = self.applied_to(x, out)
-        if out is None and plan.output.shape == self.output.shape:  # Keep the steps that a configured `out` brought.
-            plan = replace(plan, layer=replace(plan.layer, output=self.layer.output))
+        layer = self._with_parameters(w, bias).layer.applied_to(x, out)
+        layer = replace(layer, x=_allocated(layer.x, self.layer.x))
+        if out is None:
+            layer = replace(layer, output=_allocated(layer.output, self.layer.output))
+        plan = make_plan(layer, self.method, self.platform)
         results = _trace(plan, *map(as_argument, (x, w, bias)), out)
         return {name: results[name] for name in plan.steps}
 
     def prepare(self, w: Operand | None = None, bias: Operand | None = None) -> "PreparedLayer":
         """Pack the weights and fold the zero points, once."""
-        self._check_parameters(w, bias)
-        return PreparedLayer(self, jax.tree.map(jnp.asarray, self.pack(as_argument(w), as_argument(bias))))
+        plan = self._with_parameters(w, bias)
+        return PreparedLayer(plan, jax.tree.map(jnp.asarray, plan.pack(as_argument(w), as_argument(bias))))
 
     def objection(self) -> str | None:
         """Why the method cannot run this layer, or None."""
@@ -139,7 +157,8 @@ class Plan:
         needed = self.recipe.memory_padding.get(name, NO_MEMORY_PADDING)
         return replace(info, memory_padding=info.memory_padding | needed) if needed else info
 
-    def _check_parameters(self, w: object, bias: object) -> None:
+    def _with_parameters(self, w: object, bias: object) -> "Plan":
+        """This plan for weights that may be allocated with other memory padding than it was configured for."""
         for name, operand in (("w", w), ("bias", bias)):
             expected = self.layer.inputs.get(name)
             if expected is None:
@@ -147,6 +166,10 @@ class Plan:
             else:
                 require(operand is not None, f"{name} must be {expected.summary()}, as configured; got None")
                 check_like(name, info_of(name, operand), expected)
+        if not isinstance(self.layer, WeightedLayer) or not isinstance(w, Tensor) or w.info.resizable:
+            return self
+        layer = replace(self.layer, w=replace(self.layer.w, memory_padding=w.memory_padding, resizable=False))
+        return replace(make_plan(layer, self.method, self.platform), takes_tensor=self.takes_tensor)
 
 
 @partial(jax.tree_util.register_dataclass, data_fields=["packed"], meta_fields=["plan"])
@@ -186,6 +209,11 @@ def as_argument(operand: Any) -> Any:
     if not hasattr(operand, "__array__"):
         raise ValidationError(f"a layer needs arrays or Tensors to run, got a {type(operand).__name__}")
     return native(operand).astype(jax.dtypes.canonicalize_dtype(native(operand).dtype), copy=False)
+
+
+def _allocated(given: TensorInfo, configured: TensorInfo) -> TensorInfo:
+    """An operand that is free to grow gets the memory padding that was configured, so the steps stay the same."""
+    return replace(given, memory_padding=configured.memory_padding) if given.resizable else given
 
 
 def _grown(tensor: Tensor, info: TensorInfo) -> Tensor:

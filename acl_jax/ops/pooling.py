@@ -22,6 +22,12 @@ class Pooling(Layer):
     def requantizes(self) -> bool:
         return self.output.quant != self.x.quant
 
+    @property
+    def rounds_as_acl(self) -> bool:
+        """ACL's NCHW averages are wrong when they count padding, so those have no bits of ACL's to match."""
+        counts_padding = self.kind == "avg" and self.geometry.is_padded and not self.exclude_padding
+        return self.rounding.name == "acl" and not (counts_padding and self.layout == layouts.NCHW)
+
 
 def describe_pool2d(
     x: object,

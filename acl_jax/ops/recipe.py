@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from acl_jax.core.memory_padding import PaddingSize
 from acl_jax.core.tensor import Tensor
+from acl_jax.core.window import Window
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Recipe:
     steps: tuple[Step, ...]
     pack: Callable[[Any, Any], Any] = lambda w, bias: None
     memory_padding: Mapping[str, PaddingSize] = field(default_factory=dict)  # Needed by "x", "w" and "out".
+    window: Window | None = None  # By default, each element of the output.
+    scratch_bytes: int = 0  # Temporaries inside a step, which no step's result shows.
 
 
 @dataclass(frozen=True)

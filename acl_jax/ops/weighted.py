@@ -1,5 +1,6 @@
 """What convolutions and fully connected layers share: weights, a bias, and the way from accumulators to results."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -83,9 +84,12 @@ class WeightedLayer(Layer):
         if bias is not None:
             accumulators = accumulators + layouts.per_channel(bias, layout)
         stage = self.output_stage(layout)
-        if stage is None:
-            return self.activation(accumulators).astype(self.output.dtype)
-        stored = stage(accumulators)
+        return self.activate(accumulators if stage is None else stage(accumulators))
+
+    def activate(self, stored: Any) -> Any:
+        """The part of the activation that the output stage, if there is one, has not applied."""
+        if not self.output.quant:
+            return self.activation(stored).astype(self.output.dtype)
         if self.activation.bounds:
             return stored
         # As in ACL, any other activation is a second pass over the stored output.
@@ -101,7 +105,7 @@ def weights_info(w: object, weights_layout: object, x: TensorInfo, default_layou
     """The description of the weights, and their layout: the argument's, the tensor's own, or the default."""
     info = info_of("w", w)
     own = None if info.layout in layouts.ACTIVATION_LAYOUTS else info.layout
-    if weights_layout is not None and own not in (None, weights_layout):
+    if isinstance(weights_layout, str) and own not in (None, weights_layout):
         raise ValidationError(f"weights_layout={weights_layout!r} conflicts with w's own layout {own!r}")
     resolved = (own or default_layout) if weights_layout is None else weights_layout
     if not isinstance(resolved, str) or not layouts.is_order_of(resolved, default_layout):
@@ -173,9 +177,12 @@ def _bias_info(bias: object, x: TensorInfo, channels: int) -> TensorInfo | None:
 
 
 def _precision(precision: object) -> Any:
+    def one(value: object) -> lax.Precision:
+        if isinstance(value, str | lax.Precision | None):
+            with suppress(ValueError):
+                return lax.Precision(value)
+        raise ValidationError(f"precision must be None, a lax.Precision, its name or a pair of them, got {precision!r}")
+
     if isinstance(precision, tuple | list) and len(precision) == 2:
-        return tuple(map(_precision, precision))
-    try:
-        return None if precision is None else lax.Precision(precision)
-    except (TypeError, ValueError):
-        raise ValidationError(f"precision must be None, a lax.Precision or its name, got {precision!r}") from None
+        return tuple(map(one, precision))
+    return None if precision is None else one(precision)

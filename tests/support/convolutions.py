@@ -1,9 +1,11 @@
 """Generated convolutions, with the answers that the NumPy oracle gives for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import jax
 import numpy as np
 from hypothesis import strategies as st
+from jax import lax
 
 import acl_jax as acl
 from tests.support import oracles
@@ -11,6 +13,42 @@ from tests.support import oracles
 
 def arranged(array, source, target):
     return np.einsum(f"{source}->{target}", array)
+
+
+def unoptimized(function, *args):
+    """`jit(function)(*args)` compiled several times faster, for sweeps over many small programs."""
+    lowered, options = jax.jit(function).lower(*args), {"xla_backend_optimization_level": 0}
+    try:
+        compiled = lowered.compile(options | {"xla_cpu_use_fusion_emitters": False})
+    except jax.errors.JaxRuntimeError:  # Later releases have only the new emitters.
+        compiled = lowered.compile(options)
+    return compiled(*args)
+
+
+def garbage_padded(operand, padding):
+    """The operand in a fixed allocation whose memory padding holds NaN, or noise for integers."""
+    tensor = operand if isinstance(operand, acl.Tensor) else acl.Tensor(operand)
+    info = replace(tensor.info, memory_padding=padding)
+    buffer = oracles.random_array(np.random.default_rng(0), info.buffer_shape, info.dtype)
+    if info.dtype.kind not in "iu":
+        buffer[...] = np.nan
+    buffer[_valid_part(info)] = np.asarray(tensor)
+    return acl.Tensor.from_bytes(buffer.tobytes(), info)
+
+
+def assert_written_into(result, out, expected, **tolerance):
+    """`result` is `out` with `expected` as its valid elements, and every byte of its memory padding as it was."""
+    assert result.memory_padding == out.memory_padding
+    buffer, valid = np.array(result.buffer), _valid_part(out.info)
+    np.testing.assert_allclose(buffer[valid], expected, equal_nan=False, **({"rtol": 0} | tolerance))
+    buffer[valid] = np.asarray(out.buffer)[valid]
+    assert buffer.tobytes() == out.to_bytes()
+
+
+def _valid_part(info):
+    padding = info.memory_padding
+    cols = slice(padding.left, padding.left + info.shape[-1])
+    return (..., slice(padding.top, padding.top + info.shape[-2]), cols) if info.ndim > 1 else cols
 
 
 @dataclass(frozen=True)
@@ -41,7 +79,11 @@ class Case:
         return {name: getattr(self, name) for name in names}
 
     def accumulators(self, x, w):
-        return oracles.conv2d(x, w, self.stride, self.padding, self.dilation, self.groups)
+        padding = self.padding
+        if isinstance(padding, str):
+            reach = [d * (k - 1) + 1 for d, k in zip(self.dilation, self.w_shape[:2], strict=True)]
+            padding = lax.padtype_to_pads(self.x_shape[1:3], reach, self.stride, padding)
+        return oracles.conv2d(x, w, self.stride, padding, self.dilation, self.groups)
 
     def floats(self, dtype=np.float32):
         """(x, w, bias) for acl_jax, and the float64 result in its layout."""
@@ -92,7 +134,8 @@ def cases(draw, *, depthwise=False, **fixed):
 
     kernel, dilation = pick("kernel", _pairs(1, 4)), pick("dilation", _pairs(1, 2))
     padding = pick("padding", st.tuples(_pairs(0, 3), _pairs(0, 3)))
-    least = [max(1, d * (k - 1) + 1 - sum(p)) for k, d, p in zip(kernel, dilation, padding, strict=True)]
+    sides = {"SAME": ((9, 9),) * 2, "VALID": ((0, 0),) * 2}.get(padding, padding)
+    least = [max(1, d * (k - 1) + 1 - sum(p)) for k, d, p in zip(kernel, dilation, sides, strict=True)]
     size = [draw(st.integers(low, low + 6)) for low in least]
     groups = pick("groups", st.integers(1, 5 if depthwise else 3))
     inputs = 1 if depthwise else pick("inputs", st.integers(1, 5))

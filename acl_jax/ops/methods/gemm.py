@@ -3,8 +3,11 @@
 import math
 from typing import Any
 
+from jax import lax
+
 from acl_jax.core import layout as layouts
 from acl_jax.core.layout import NHWC
+from acl_jax.core.tensor import Tensor
 from acl_jax.kernels.gemm import matmul, to_signed
 from acl_jax.kernels.im2col import col2im, column_order, im2col
 from acl_jax.ops.convolution import Convolution
@@ -19,6 +22,11 @@ def _convolution(layer: Convolution) -> Recipe:
     skip_im2col = layer.layout == NHWC and layer.is_pointwise
     # In NHWC the rows of the product are already the output's pixels.
     skip_col2im = layer.layout == NHWC
+    # The GEMM steps through its output with one row stride. Left and right memory padding only widen that stride,
+    # but top and bottom leave a gap after each image row.
+    slack = layer.output.memory_padding
+    needs_copy = skip_col2im and bool(slack.top or slack.bottom)
+    writes_in_place = skip_col2im and bool(slack) and not needs_copy
 
     def pack(w: Any, bias: Any) -> Packed:
         matrix, bias = _pack(layer, w, bias, order + "O")
@@ -34,13 +42,23 @@ def _convolution(layer: Convolution) -> Recipe:
         product = _product(layer, _rows(columns, layer, order), run.packed)
         batch, pixels = layer.output.shape[0], math.prod(layer.geometry.output)
         shape = layer.output.shape if skip_col2im else (batch, pixels, layer.output_channels)
-        return layer.finish(product.reshape(shape), run.packed.bias)
+        result = layer.finish(product.reshape(shape), run.packed.bias)
+        return _written_as_rows(result, run.out) if writes_in_place else result
 
     steps = [] if skip_im2col else [Step("im2col", gather)]
     steps.append(Step("gemm", gemm))
     if not skip_col2im:
         steps.append(Step("col2im", lambda run: col2im(run.last, layer.geometry.output, layer.layout)))
+    if needs_copy:
+        steps.append(Step("copy", lambda run: run.out.with_array(run.last)))
     return Recipe(tuple(steps), pack)
+
+
+def _written_as_rows(result: Any, out: Tensor) -> Tensor:
+    """Write through the 2-D view of the buffer that has a row for each pixel."""
+    view, rows = (lax.collapse(array, 0, -1) for array in (out.buffer, result))
+    written = lax.dynamic_update_slice(view, rows, (0, out.memory_padding.left))
+    return Tensor.from_buffer(written.reshape(out.buffer.shape), out.info)
 
 
 def _fully_connected(layer: FullyConnected) -> Recipe:

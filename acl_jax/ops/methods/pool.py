@@ -5,17 +5,25 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from acl_jax.core.layout import NHWC
+from acl_jax.core.quantization import Quantization
 from acl_jax.kernels.pooling import window_counts, window_max, window_sum
 from acl_jax.ops.pooling import Pooling
 from acl_jax.ops.recipe import Method, Recipe, Step
+from acl_jax.quant import acl_pooling
 from acl_jax.quant.output_stage import OutputStage, clamp_range
 from acl_jax.quant.rounding import Arithmetic
+from acl_jax.quant.table import apply_table
 
 
 def _pool(layer: Pooling, x: Any) -> Any:
     if layer.kind == "max":
-        largest = window_max(x, layer.geometry, layer.layout)
-        return _requantize(layer, largest.astype(np.int32), 1) if layer.requantizes else largest
+        largest = window_max(layer.widen(x), layer.geometry, layer.layout).astype(x.dtype)
+        if not layer.requantizes:
+            return largest
+        return (
+            _rescaled_as_acl(layer, largest) if layer.rounds_as_acl else _requantize(layer, largest.astype(np.int32), 1)
+        )
 
     inside = window_counts(layer.geometry, layer.layout, with_padding=False)
     counted = inside if layer.exclude_padding else window_counts(layer.geometry, layer.layout, with_padding=True)
@@ -27,6 +35,8 @@ def _pool(layer: Pooling, x: Any) -> Any:
         return (_root(mean) if layer.kind == "l2" else mean).astype(x.dtype)
 
     total += (divisor - inside) * np.int32(layer.x.zero_point)  # Counted padding holds real zeros.
+    if layer.rounds_as_acl:
+        return _mean_as_acl(layer, total, divisor)
     if layer.requantizes:
         return _requantize(layer, total, divisor)
     return (jnp.sign(total) * ((jnp.abs(total) + divisor // 2) // divisor)).astype(x.dtype)
@@ -40,13 +50,40 @@ def _root(mean_square: Any) -> Any:
 
 def _requantize(layer: Pooling, total: Any, divisor: Any) -> Any:
     """The real value total / divisor in the output's quantization, rounded once."""
-    before, after = layer.x.quant, layer.output.quant
-    assert before is not None
-    assert after is not None
+    before, after = _quantizations(layer)
     ratio = np.asarray(before.scale / after.scale / divisor)
     clamp = clamp_range(None, after, layer.output.dtype)
     stage = OutputStage(ratio, Arithmetic.FLOAT64, after.zero_point, clamp, layer.output.dtype)
     return stage(total - divisor * np.int32(before.zero_point))
+
+
+def _mean_as_acl(layer: Pooling, total: Any, divisor: Any) -> Any:
+    dtype = layer.output.dtype
+    if layer.layout == NHWC and layer.requantizes:
+        return acl_pooling.requantize_folded(total, divisor, *_quantizations(layer), dtype)
+    if layer.layout == NHWC:
+        mean = acl_pooling.mean_fixed_point(total, divisor)
+    else:
+        mean = acl_pooling.mean_float32(total, divisor, truncate=_has_own_nchw_kernel(layer))
+    stored = jnp.clip(mean, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+    return _rescaled_as_acl(layer, stored) if layer.requantizes else stored
+
+
+def _rescaled_as_acl(layer: Pooling, stored: Any) -> Any:
+    """Values in the input's quantization, rounded again for the output's."""
+    if layer.layout == NHWC or _has_own_nchw_kernel(layer):
+        return acl_pooling.requantize_folded(stored, 1, *_quantizations(layer), layer.output.dtype)
+    return apply_table(lambda codes: layer.output.quantize(layer.x.dequantize(codes)), stored)
+
+
+def _has_own_nchw_kernel(layer: Pooling) -> bool:
+    return layer.geometry.kernel in ((2, 2), (3, 3)) and layer.geometry.stride[1] < 3
+
+
+def _quantizations(layer: Pooling) -> tuple[Quantization, Quantization]:
+    assert layer.x.quant is not None
+    assert layer.output.quant is not None
+    return layer.x.quant, layer.output.quant
 
 
 POOL = Method(lambda layer: Recipe((Step("pool", lambda run: _pool(layer, run.x.array)),)))
