@@ -8,6 +8,7 @@ from .core.memory_padding import PaddingSize as PaddingSize
 from .core.quantization import Quantization as Quantization
 from .core.tensor import Tensor as Tensor
 from .core.tensor_info import TensorInfo as TensorInfo
+from .graph.builder import GraphBuilder as GraphBuilder
 from .model.files import load as load
 from .model.model import Model as Model
 from .interop.accelerated import accelerate as accelerate
