@@ -15,6 +15,8 @@ class QuantizationRecord:
     scale: np.ndarray
     zero_point: np.ndarray
     quantized_dimension: int = 0
+    min: np.ndarray | None = None  # The range seen in training. Nothing runs on it, but it is saved again.
+    max: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,9 @@ class TensorRecord:
     type: str
     buffer: int = 0  # Buffer 0 is always empty.
     quantization: QuantizationRecord | None = None
+    shape_signature: tuple[int, ...] = ()  # The shape with -1 for each size that may change; empty if none may.
+    has_rank: bool = False  # Tells a scalar from a tensor of unknown rank.
+    is_variable: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,17 @@ class OperatorRecord:
     version: int = 1
     custom_code: str = ""
     custom_options: bytes = b""
+    intermediates: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class SignatureRecord:
+    """An entry point, which gives names to a subgraph's inputs and outputs."""
+
+    key: str
+    inputs: tuple[tuple[str, int], ...]  # (name, tensor index)
+    outputs: tuple[tuple[str, int], ...]
+    subgraph: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,3 +64,9 @@ class ModelRecord:
     outputs: tuple[int, ...]
     buffers: tuple[bytes | memoryview, ...]
     data: bytes = b""  # The file that was read, with any archive packed after the flatbuffer.
+    name: str = ""  # Of the subgraph.
+    description: str = ""
+    metadata: tuple[tuple[str, int], ...] = ()  # (name, buffer index)
+    signatures: tuple[SignatureRecord, ...] = ()
+    other_subgraphs: tuple["ModelRecord", ...] = ()  # They use this record's buffers. They are saved, but never run.
+    unread: tuple[str, ...] = ()  # What the subgraph has that records cannot hold, such as sparse tensors.

@@ -25,3 +25,9 @@ def table_fields(table: str) -> dict[str, str]:
     prefix = f"{table}Add"
     accessors = [name.removeprefix(prefix) for name in vars(table_module(table)) if name.startswith(prefix)]
     return {re.sub(r"(?<!^)(?=[A-Z])", "_", accessor).lower(): accessor for accessor in accessors}
+
+
+@cache
+def enum_numbers(enum: str) -> dict[str, int]:
+    """{name: number} for one of the schema's enums."""
+    return {name: number for number, name in enum_names(enum).items()}

@@ -1,0 +1,13 @@
+"""The largest inputs that are accepted. Each is far above real use, and is checked before anything is allocated."""
+
+MIB = 2**20
+GIB = 2**30
+
+MAX_FILE_BYTES = 2 * GIB - 1  # What a flatbuffer's offsets can reach.
+MAX_OPERATORS = 100_000
+MAX_TENSORS = 400_000  # Buffers too.
+MAX_RANK = 8
+MAX_TENSOR_BYTES = GIB  # So that every element has an int32 index.
+MAX_ACTIVATION_BYTES = 16 * GIB  # Of all the tensors that are computed for one sample, together.
+MAX_PACKED_FILES = 1_000
+MAX_PACKED_BYTES = 256 * MIB  # Of all the files packed in a model, once unpacked.
