@@ -25,13 +25,15 @@ def signed_zero_point(zero_point: Any, dtype: np.dtype) -> Any:
 
 def matmul(rows: Any, weights: Any, *, weights_zero_point: Any = 0, precision: Any = None) -> Any:
     """rows [M, K] times (weights [K, O] - zero point). With groups, [M, G, K] and [G, K, O] give [M, G*O]."""
+    has_zero_point, grouped = np.any(weights_zero_point), weights.ndim == 3
+    if has_zero_point:  # A column of ones sums each row in the same pass, several times as fast as a reduction.
+        weights = lax.pad(weights, np.int8(1), [(0, 0, 0)] * (weights.ndim - 1) + [(0, 1, 0)])
     accumulator = np.int32 if rows.dtype == np.int8 else rows.dtype
-    grouped = weights.ndim == 3
     numbers = (((2,), (1,)), ((1,), (0,))) if grouped else (((1,), (0,)), ((), ()))
     product = lax.dot_general(rows, weights, numbers, precision=precision, preferred_element_type=accumulator)
     if grouped:
         product = product.swapaxes(0, 1)
-    if np.any(weights_zero_point):
-        per_output = np.reshape(weights_zero_point, product.shape[1:] if np.ndim(weights_zero_point) else ())
-        product -= rows.sum(axis=-1, dtype=np.int32, keepdims=True) * per_output
-    return product.reshape(product.shape[0], weights.shape[0] * weights.shape[2]) if grouped else product
+    if has_zero_point:
+        product, row_sums = product[..., :-1], product[..., -1:]
+        product -= row_sums * np.reshape(weights_zero_point, product.shape[1:] if np.ndim(weights_zero_point) else ())
+    return lax.collapse(product, 1)

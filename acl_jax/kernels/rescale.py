@@ -26,10 +26,13 @@ def stored(steps: Any, quant: Quantization, clamp: tuple[int, int], dtype: np.dt
 def add_steps(a: Any, a_scale: float, b: Any, b_scale: float, out_scale: float, *, twice: bool) -> Any:
     """a + b in steps of `out_scale`. Both are first brought to one much finer scale."""
     common = 2 * max(a_scale, b_scale)
-    fine_a, fine_b = (
-        scale_by(steps << _ADD_HEADROOM_BITS, step / common, twice=twice)
-        for steps, step in ((a, a_scale), (b, b_scale))
-    )
+
+    def refined(steps: Any, ratio: float) -> Any:
+        if ratio == 0.5:  # Always so for one of the two, and exact.
+            return steps << (_ADD_HEADROOM_BITS - 1)
+        return scale_by(steps << _ADD_HEADROOM_BITS, ratio, twice=twice)
+
+    fine_a, fine_b = refined(a, a_scale / common), refined(b, b_scale / common)
     return scale_by(fine_a + fine_b, common / (2**_ADD_HEADROOM_BITS * out_scale), twice=twice)
 
 

@@ -1,11 +1,13 @@
 """A graph as one pure function of its packed weights and a batch of inputs."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from acl_jax.backends import BACKENDS
 from acl_jax.graph.ir import Graph, Node
@@ -26,6 +28,8 @@ class Program:
         for node in graph.nodes:
             if not self.per_sample.isdisjoint(node.inputs):
                 self.per_sample.update(node.outputs)
+        readers = Counter(tensor for node in graph.nodes for tensor in node.inputs)
+        self._shared = {tensor for tensor in self.per_sample if readers[tensor] > 1}
 
     @cached_property
     def weights(self) -> Weights:
@@ -73,7 +77,9 @@ class Program:
         for position, (node, kernel) in enumerate(zip(self.graph.nodes, self.kernels, strict=True)):
             with jax.named_scope(f"node_{position}"):
                 results = self._run(node, kernel, values, weights["packed"].get(position), samples)
-            values.update(zip(node.outputs, results, strict=True))
+            for tensor, value in zip(node.outputs, results, strict=True):
+                # XLA would compute a tensor anew inside each of its readers.
+                values[tensor] = lax.optimization_barrier(value) if tensor in self._shared else value
         return values
 
     def _run(self, node: Node, kernel: Kernel, values: dict[int, Any], packed: Any, samples: Any) -> Iterable[Any]:
@@ -101,4 +107,4 @@ class Program:
 
 def _join(stacked: Any) -> Any:
     """[N, A, ...] as [N*A, ...]; a scalar for each sample stays [N]."""
-    return stacked if stacked.ndim == 1 else jax.lax.collapse(stacked, 0, 2)
+    return stacked if stacked.ndim == 1 else lax.collapse(stacked, 0, 2)

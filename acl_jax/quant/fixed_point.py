@@ -3,10 +3,13 @@
 A real multiplier is a pair (multiplier, shift) that stands for multiplier * 2**(shift - 31).
 """
 
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from numpy.typing import ArrayLike, NDArray
 
 from acl_jax.core.affine import round_half_away
@@ -56,26 +59,53 @@ def scale(x: Any, multiplier: Any, shift: Any, *, twice: bool = True, negatives_
     where the nudge is half the divisor. Rounding twice adds 2**30 to it, or for a negative x takes 2**30 away. A caller
     that clamps negative results anyway can skip that case.
     """
-    on_host = not isinstance(multiplier, jnp.ndarray) and not isinstance(shift, jnp.ndarray)
+    by_sign = twice and negatives_matter
+    if isinstance(multiplier, jax.Array) or isinstance(shift, jax.Array):
+        return wide(partial(_scale_in_64_bits, twice=twice, by_sign=by_sign))(jnp.asarray(x), multiplier, shift)
+    multiplier = np.asarray(multiplier, np.int32)
+    shift = np.where(multiplier == 0, -1, shift).astype(np.int32)
+    if isinstance(x, jax.Array) and ((shift >= -31) & (shift <= -1)).all():
+        return _scale_down(x, multiplier, -shift, twice=twice, by_sign=by_sign)
+    return wide(partial(_scale_in_64_bits, multiplier=multiplier, shift=shift, twice=twice, by_sign=by_sign))(x)
 
-    def formula(x: Any, multiplier: Any = multiplier, shift: Any = shift) -> Any:
-        xp = np if on_host else jnp
-        shift = xp.asarray(shift).astype(np.int64)
-        multiplier = xp.where(shift < -32, 0, xp.asarray(multiplier).astype(np.int64))  # Too small to reach 1/2.
-        bits = xp.clip(31 - shift, 0, 63)
-        first_nudge = xp.where((shift < 0) & twice, np.int64(2**30), np.int64(0))
-        nudge = xp.where(bits > 0, np.int64(1) << xp.maximum(bits - 1, 0), 0) + first_nudge
-        total = x.astype(np.int64) * multiplier + nudge
-        if twice and negatives_matter:
-            total = total - ((x >> 31).astype(np.int64) & (2 * first_nudge))
-        if on_host and (bits >= 32).all():  # The usual case: only the high word counts, and it cannot overflow.
-            return (total >> 32).astype(np.int32) >> (bits - 32).astype(np.int32)
-        result = (total >> bits).clip(INT32_MIN, INT32_MAX)
-        if not on_host or (shift > 31).any():
-            result = (result << xp.clip(shift - 31, 0, 31)).clip(INT32_MIN, INT32_MAX)
-        return result.astype(np.int32)
 
-    return wide(formula)(x) if on_host else wide(formula)(x, multiplier, shift)
+def _scale_in_64_bits(x: Any, multiplier: Any, shift: Any, *, twice: bool, by_sign: bool) -> Any:
+    xp = jnp if isinstance(shift, jax.Array) else np
+    shift = shift.astype(np.int64)
+    multiplier = xp.where(shift < -32, 0, multiplier.astype(np.int64))  # Too small for any result to reach 1/2.
+    bits = (31 - shift).clip(0, 63)
+    half = xp.where(bits > 0, np.int64(1) << (bits - 1).clip(0), 0)
+    first_half = xp.where((shift < 0) & twice, np.int64(2**30), np.int64(0))
+    total = x.astype(np.int64) * multiplier + (half + first_half)
+    if by_sign:
+        total = total - ((x >> 31).astype(np.int64) & (2 * first_half))
+    result = (total >> bits).clip(INT32_MIN, INT32_MAX)
+    return (result << (shift - 31).clip(0, 31)).clip(INT32_MIN, INT32_MAX).astype(np.int32)
+
+
+def _scale_down(x: Any, multiplier: NDArray[np.int32], bits: NDArray[np.int32], *, twice: bool, by_sign: bool) -> Any:
+    """The usual case, a ratio below 1/2, in 32-bit lanes, where vector units are several times as fast.
+
+    The result lies in the product's high word. The nudge is a whole number of 2**30s, so of the low word only the top
+    two bits can carry into it.
+    """
+    nudge = (np.int64(1) << bits) + twice  # In units of 2**30.
+    low_quarters = lax.shift_right_logical(x * multiplier, np.int32(30)) + _compact(nudge & 3)
+    if by_sign:
+        low_quarters += 2 * (x >> 31)
+    # XLA would widen a constant to 64 bits, and the code generator would no longer see a 32-bit multiplication.
+    narrow = lax.optimization_barrier(multiplier) if multiplier.size > 1 else multiplier
+    return (_high_word(x, narrow) + (low_quarters >> 2) + _compact(nudge >> 2)) >> _compact(bits - 1)
+
+
+@wide
+def _high_word(a: Any, b: Any) -> Any:
+    return ((a.astype(np.int64) * b.astype(np.int64)) >> 32).astype(np.int32)
+
+
+def _compact(values: NDArray[Any]) -> NDArray[np.int32]:
+    """One scalar if all the values are the same, which saves the loop a load."""
+    return np.asarray(values.flat[0] if (values == values.flat[0]).all() else values, np.int32)
 
 
 def scale_by(x: Any, real: ArrayLike, *, twice: bool = True) -> Any:
