@@ -1,110 +1,156 @@
-"""Bytes to records. The bindings check nothing and read lazily, so everything is read here, at once."""
+"""Bytes to records. Everything is read and checked here, at once, so no later step meets the file's offsets."""
 
-import struct
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import tflite
 
 from acl_jax.core.errors import ModelError
-from acl_jax.tflite.records import ModelRecord, OperatorRecord, QuantizationRecord, TensorRecord
-from acl_jax.tflite.schema import enum_names, table_fields, table_module
+from acl_jax.core.limits import MAX_OPERATORS, MAX_RANK, MAX_TENSORS
+from acl_jax.tflite.checks import check_file_size, check_record
+from acl_jax.tflite.flatbuffer import OFFSET, Flatbuffer, Table
+from acl_jax.tflite.mistakes import check_identity, check_not_compiled
+from acl_jax.tflite.records import ModelRecord, OperatorRecord, QuantizationRecord, SignatureRecord, TensorRecord
+from acl_jax.tflite.schema import OPTIONS_TABLES, SCHEMA_VERSION, enum_names
+
+# In all other options, a field that is not a number is a short vector of int32.
+_UNREAD_OPTIONS = ("BucketizeOptions", "VarHandleOptions")
 
 
 def read(data: bytes) -> ModelRecord:
-    if not data:
-        raise ModelError("the model is empty")
-    if data[4:8] != b"TFL3":
-        raise ModelError(f"this is not a .tflite model: bytes 4 to 8 must be b'TFL3', got {data[4:8]!r}")
-    try:
-        record = _model(tflite.Model.GetRootAs(data), data)
-    except ModelError:
-        raise
-    except (struct.error, IndexError, KeyError, OverflowError, TypeError, ValueError):
-        raise ModelError(f"the model is truncated or damaged: it points outside its {len(data)} bytes") from None
-    _check_indices(record)
+    """Raises `ModelError`, and nothing else, for anything but a well-formed file within the limits."""
+    check_identity(data)
+    check_file_size(len(data))
+    record = _Reader(data).model()
+    check_not_compiled(record)
+    check_record(record)
     return record
 
 
-def _model(model: Any, data: bytes) -> ModelRecord:
-    if model.SubgraphsLength() == 0:
-        raise ModelError("the model has no subgraph")
-    graph = model.Subgraphs(0)
-    codes = [model.OperatorCodes(i) for i in range(model.OperatorCodesLength())]
-    return ModelRecord(
-        tensors=tuple(_tensor(graph.Tensors(i)) for i in range(graph.TensorsLength())),
-        operators=tuple(_operator(graph.Operators(i), codes) for i in range(graph.OperatorsLength())),
-        inputs=_integers(graph.InputsAsNumpy()),
-        outputs=_integers(graph.OutputsAsNumpy()),
-        buffers=tuple(_vector(model.Buffers(i).DataAsNumpy()).data for i in range(model.BuffersLength())),
-        data=data,
-    )
+class _Reader:
+    def __init__(self, data: bytes) -> None:
+        self._data, self._file = data, Flatbuffer(data)
+        self._root = self._file.root("Model")
+        self._opcodes = [_opcode(code) for code in self._root.tables("operator_codes", "OperatorCode", MAX_OPERATORS)]
+        self._unread: set[str] = set()
+
+    def model(self) -> ModelRecord:
+        root = self._root
+        if root.scalar("version") != SCHEMA_VERSION:
+            raise ModelError(f"the model's schema version must be {SCHEMA_VERSION}, got {root.scalar('version')}")
+        subgraphs = [self._subgraph(table) for table in root.tables("subgraphs", "SubGraph", MAX_OPERATORS)]
+        if not subgraphs:
+            raise ModelError("the model has no subgraph")
+        metadata = root.tables("metadata", "Metadata", MAX_TENSORS)
+        return replace(
+            subgraphs[0],
+            buffers=tuple(self._stored(table, "data") for table in root.tables("buffers", "Buffer", MAX_TENSORS)),
+            data=self._data,
+            description=root.text("description"),
+            metadata=tuple((entry.text("name"), entry.scalar("buffer")) for entry in metadata),
+            signatures=tuple(map(_signature, root.tables("signature_defs", "SignatureDef", MAX_OPERATORS))),
+            other_subgraphs=tuple(subgraphs[1:]),
+        )
+
+    def _subgraph(self, table: Table) -> ModelRecord:
+        self._unread = set()
+        operators = table.tables("operators", "Operator", MAX_OPERATORS)
+        return ModelRecord(
+            tensors=tuple(map(self._tensor, table.tables("tensors", "Tensor", MAX_TENSORS))),
+            operators=tuple(map(self._operator, operators)),
+            inputs=table.integers("inputs", MAX_TENSORS),
+            outputs=table.integers("outputs", MAX_TENSORS),
+            buffers=(),
+            name=table.text("name"),
+            unread=tuple(sorted(self._unread)),
+        )
+
+    def _stored(self, table: Table, field: str, prefix: str = "") -> memoryview:
+        """Bytes that are either in a vector or, in a large model, after the flatbuffer. Offset 1 is a placeholder."""
+        if (offset := table.scalar(f"{prefix}offset")) > 1:
+            return self._file.span(offset, table.scalar(f"{prefix}size"), "a buffer after the flatbuffer")
+        return table.view(field)
+
+    def _tensor(self, table: Table) -> TensorRecord:
+        quantization = table.table("quantization", "QuantizationParameters")
+        # What changes the meaning of the bytes becomes part of the type, and is then refused like any unknown type.
+        stored_as = self._name("TensorType", table.scalar("type"), "number")
+        if table.has("sparsity"):
+            stored_as = self._skip(f"sparse {stored_as}")
+        if quantization and quantization.scalar("details_type"):
+            stored_as = self._skip(f"{stored_as} with blockwise or custom quantization")
+        return TensorRecord(
+            name=table.text("name"),
+            shape=table.integers("shape", MAX_RANK),
+            type=stored_as,
+            buffer=table.scalar("buffer"),
+            quantization=_quantization(quantization) if quantization else None,
+            shape_signature=table.integers("shape_signature", MAX_RANK),
+            has_rank=table.scalar("has_rank"),
+            is_variable=table.scalar("is_variable"),
+        )
+
+    def _operator(self, table: Table) -> OperatorRecord:
+        index = table.scalar("opcode_index")
+        if index >= len(self._opcodes):
+            raise ModelError(f"an operator refers to opcode {index}, but the model has only {len(self._opcodes)}")
+        number, custom_code, version = self._opcodes[index]
+        code = self._name("BuiltinOperator", number, "builtin")
+        custom_options = self._stored(table, "custom_options", "large_custom_options_")
+        self._file.spend(len(custom_options))
+        return OperatorRecord(
+            code,
+            table.integers("inputs", MAX_TENSORS),
+            table.integers("outputs", MAX_TENSORS),
+            *self._options(table, code),
+            version=version,
+            custom_code=custom_code if code == "CUSTOM" else "",
+            custom_options=bytes(custom_options),
+            intermediates=table.integers("intermediates", MAX_TENSORS),
+        )
+
+    def _options(self, operator: Table, code: str) -> tuple[str, dict[str, Any]]:
+        name = enum_names("BuiltinOptions").get(operator.scalar("builtin_options_type"))
+        if name is None or name in _UNREAD_OPTIONS or operator.has("builtin_options2"):
+            self._skip(f"the options of {code}")
+            return "NONE", {}
+        # Like LiteRT, ignore a table that is not the operator's own.
+        is_own = name != "NONE" and name == OPTIONS_TABLES.get(code, name)
+        table = operator.table("builtin_options", name) if is_own else None
+        if table is None:
+            return "NONE", {}
+        return name, {
+            field: table.integers(field, MAX_RANK) if slot.type == OFFSET else table.scalar(field)
+            for field, slot in table.slots.items()
+        }
+
+    def _name(self, enum: str, number: int, unknown: str) -> str:
+        """A number that the schema lacks may come from a newer one, so it is unsupported and not damage."""
+        return enum_names(enum).get(number) or self._skip(f"{unknown} {number}")
+
+    def _skip(self, what: str) -> str:
+        self._unread.add(what)
+        return what
 
 
-def _tensor(tensor: Any) -> TensorRecord:
-    quantization = tensor.Quantization()
-    has_scale = quantization is not None and quantization.ScaleLength() > 0
-    return TensorRecord(
-        name=_text(tensor.Name()),
-        shape=_integers(tensor.ShapeAsNumpy()),
-        type=enum_names("TensorType").get(tensor.Type(), f"type {tensor.Type()}"),
-        buffer=tensor.Buffer(),
-        quantization=_quantization(quantization) if has_scale else None,
-    )
+def _opcode(table: Table) -> tuple[int, str, int]:
+    number = max(table.scalar("builtin_code"), table.scalar("deprecated_builtin_code"))
+    return number, table.text("custom_code"), table.scalar("version")
 
 
-def _quantization(table: Any) -> QuantizationRecord:
-    return QuantizationRecord(table.ScaleAsNumpy(), _vector(table.ZeroPointAsNumpy()), table.QuantizedDimension())
+def _quantization(table: Table) -> QuantizationRecord | None:
+    scale = table.array("scale", np.float32)
+    if not scale.size:
+        return None
+    low, high = (table.array(bound, np.float32) if table.has(bound) else None for bound in ("min", "max"))
+    zero_point = table.array("zero_point", np.int64)
+    return QuantizationRecord(scale, zero_point, table.scalar("quantized_dimension"), low, high)
 
 
-def _operator(operator: Any, codes: list[Any]) -> OperatorRecord:
-    code = codes[operator.OpcodeIndex()]
-    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-    table = operator.BuiltinOptions()
-    options_type = "NONE" if table is None else enum_names("BuiltinOptions").get(operator.BuiltinOptionsType(), "NONE")
-    return OperatorRecord(
-        code=enum_names("BuiltinOperator").get(number, f"builtin operator {number}"),
-        inputs=_integers(operator.InputsAsNumpy()),
-        outputs=_integers(operator.OutputsAsNumpy()),
-        options_type=options_type,
-        options={} if options_type == "NONE" else _options(options_type, table),
-        version=code.Version(),
-        custom_code=_text(code.CustomCode()),
-        custom_options=_vector(operator.CustomOptionsAsNumpy()).tobytes(),
-    )
+def _signature(table: Table) -> SignatureRecord:
+    def named_tensors(field: str) -> tuple[tuple[str, int], ...]:
+        entries = table.tables(field, "TensorMap", MAX_TENSORS)
+        return tuple((entry.text("name"), entry.scalar("tensor_index")) for entry in entries)
 
-
-def _options(options_type: str, table: Any) -> dict[str, Any]:
-    options = getattr(table_module(options_type), options_type)()
-    options.Init(table.Bytes, table.Pos)
-
-    def value(accessor: str) -> Any:
-        as_vector = getattr(options, f"{accessor}AsNumpy", None)
-        return _integers(as_vector()) if as_vector else getattr(options, accessor)()
-
-    return {name: value(accessor) for name, accessor in table_fields(options_type).items()}
-
-
-def _check_indices(record: ModelRecord) -> None:
-    tensors = range(len(record.tensors))
-    used = [*record.inputs, *record.outputs]
-    for operator in record.operators:
-        used += [*operator.outputs, *(index for index in operator.inputs if index != -1)]
-    if stray := [index for index in used if index not in tensors]:
-        raise ModelError(f"the model refers to tensor {stray[0]}, but has only {len(tensors)}")
-    for index, tensor in enumerate(record.tensors):
-        if tensor.buffer >= max(len(record.buffers), 1):
-            raise ModelError(f"tensor {index} refers to buffer {tensor.buffer}, but there are {len(record.buffers)}")
-
-
-def _vector(value: Any) -> np.ndarray:
-    """The bindings give the number 0 for an absent vector."""
-    return value if isinstance(value, np.ndarray) else np.empty(0, np.uint8)
-
-
-def _integers(value: Any) -> tuple[int, ...]:
-    return tuple(_vector(value).tolist())
-
-
-def _text(value: bytes | None) -> str:
-    return (value or b"").decode(errors="replace")
+    key, subgraph = table.text("signature_key"), table.scalar("subgraph_index")
+    return SignatureRecord(key, named_tensors("inputs"), named_tensors("outputs"), subgraph)

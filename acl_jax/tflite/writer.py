@@ -11,9 +11,8 @@ from acl_jax.core.errors import ModelError
 from acl_jax.core.limits import MAX_FILE_BYTES
 from acl_jax.tflite.packed import packed_files, with_packed_files
 from acl_jax.tflite.records import ModelRecord, OperatorRecord, QuantizationRecord, SignatureRecord, TensorRecord
-from acl_jax.tflite.schema import enum_numbers, table_fields, table_module
+from acl_jax.tflite.schema import SCHEMA_VERSION, enum_numbers, table_fields, table_module
 
-SCHEMA_VERSION = 3
 _BUFFER_ALIGNMENT = 16  # Kernels read weights in place, a vector at a time.
 _LAST_OLD_OPCODE = 127  # The older of the two opcode fields is one byte; this value sends a reader to the newer.
 
