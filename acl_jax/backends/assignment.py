@@ -1,15 +1,36 @@
 """From a graph as it was written to the graph that runs."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import jax
 
 from acl_jax.backends import BACKENDS
+from acl_jax.backends.backend import Backend
+from acl_jax.backends.views import Stage
 from acl_jax.core.arguments import is_sequence, one_of
-from acl_jax.core.errors import require
-from acl_jax.graph.ir import Graph
+from acl_jax.core.errors import UnsupportedError, require
+from acl_jax.graph.editor import Editor, Rewrite, Substitution
+from acl_jax.graph.ir import Graph, Node
+from acl_jax.graph.rewrites import simplify
 from acl_jax.quant.rounding import Rounding
+
+
+@dataclass(frozen=True)
+class Refusal:
+    backend: str
+    node: Node
+    reason: str
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """The graph before and after, and what happened in between, in order."""
+
+    source: Graph
+    graph: Graph
+    rewrites: tuple[Rewrite, ...]
+    refusals: tuple[Refusal, ...]
 
 
 def backend_names(backends: Sequence[str] | str | None) -> tuple[str, ...]:
@@ -18,9 +39,87 @@ def backend_names(backends: Sequence[str] | str | None) -> tuple[str, ...]:
         return ("gpu" if jax.default_backend() == "gpu" else "cpu", "reference")
     names = (backends,) if isinstance(backends, str) else backends
     require(is_sequence(names) and len(names), f"backends must be one or more of {list(BACKENDS)}, got {backends!r}")
-    return tuple(one_of("backends", name, BACKENDS) for name in names)
+    return tuple(dict.fromkeys(one_of("backends", name, BACKENDS) for name in names))
 
 
 def compile_graph(graph: Graph, backends: Sequence[str], rounding: Rounding, *, optimize: bool) -> Graph:
     """The graph with a backend for every node."""
-    return replace(graph, nodes=tuple(replace(node, backend=backends[0]) for node in graph.nodes))
+    return optimize_graph(graph, backends, rounding, optimize=optimize).graph
+
+
+def optimize_graph(graph: Graph, backends: Sequence[str], rounding: Rounding, *, optimize: bool) -> Optimization:
+    """The generic rewrites, then a backend for each node, then each backend's own. Only assignment is not optional."""
+    editor = Editor(graph, rounding)
+    assigner = _Assigner(editor, [BACKENDS[name] for name in backends])
+    if optimize:
+        simplify(editor, assigner.loses_a_backend)
+    assigner.assign(editor.nodes())
+    for rank, backend in enumerate(assigner.backends):
+        for stage in backend.stages if optimize else ():
+            assigner.run_stage(stage, rank)
+    return Optimization(graph, editor.graph(), tuple(editor.rewrites), tuple(assigner.refusals))
+
+
+class _Assigner:
+    """A backend's rank is its place in the order of preference."""
+
+    def __init__(self, editor: Editor, backends: Sequence[Backend]) -> None:
+        self.editor, self.backends = editor, backends
+        self.refusals: list[Refusal] = []
+
+    def loses_a_backend(self, substitution: Substitution) -> bool:
+        """Whether a new node would need a later backend than the old ones did, or find none."""
+        new_rank = max((len(self._refusals_of(node)) for node in substitution.new), default=0)
+        return new_rank > 0 and new_rank > max(len(self._refusals_of(node)) for node in substitution.old)
+
+    def assign(self, nodes: Iterable[Node], first_rank: int = 0) -> None:
+        """Give each node to the first backend that accepts it."""
+        stranded = set()
+        for node in nodes:
+            refusals = self._refusals_of(node, first_rank)
+            self.refusals += refusals
+            rank = first_rank + len(refusals)
+            if rank < len(self.backends):
+                self.editor.update(node, replace(node, backend=self.backends[rank].name))
+            else:
+                stranded.add(node.name)
+        if stranded:
+            raise UnsupportedError(self._complaint(stranded))
+
+    def run_stage(self, stage: Stage, rank: int) -> None:
+        editor, backend = self.editor, self.backends[rank]
+        nodes = [node for node in editor.nodes() if node.backend == backend.name]
+        if not nodes:
+            return
+        views = stage.answer(editor, nodes)
+        views.check(nodes)
+        for substitution in views.substitutions:
+            if not any(backend.why_not(node, editor.scope, editor.rounding) for node in substitution.new):
+                editor.apply(stage.name, substitution, backend.name)
+        self.refusals += [Refusal(backend.name, node, reason) for node, reason in views.failed.items()]
+        self.assign(views.failed, rank + 1)
+        for output in (node.outputs[0] for node in views.deleted):
+            node = editor.producer(output)  # An earlier deletion may have changed what it reads.
+            assert node is not None
+            assert node.inputs[0] is not None
+            editor.apply(stage.name, Substitution((node,), aliases={output: node.inputs[0]}), backend.name)
+
+    def _refusals_of(self, node: Node, first_rank: int = 0) -> list[Refusal]:
+        """One from each backend until one accepts."""
+        refusals = []
+        for backend in self.backends[first_rank:]:
+            reason = backend.why_not(node, self.editor.scope, self.editor.rounding)
+            if reason is None:
+                break
+            refusals.append(Refusal(backend.name, node, reason))
+        return refusals
+
+    def _complaint(self, stranded: set[str]) -> str:
+        names = [backend.name for backend in self.backends]
+        reasons = "".join(
+            f"\n  {refusal.backend} refuses {refusal.node.name} ({refusal.node.kind}): {refusal.reason}"
+            for refusal in self.refusals
+            if refusal.node.name in stranded
+        )
+        advice = "" if "reference" in names else "\nAdd 'reference' to backends to run what the others refuse."
+        return f"none of the backends {names} can run {len(stranded)} of the nodes:{reasons}{advice}"

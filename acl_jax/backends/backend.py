@@ -1,8 +1,10 @@
 """What a backend is."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from acl_jax.backends.views import Stage
+from acl_jax.core.errors import ValidationError
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kernel import Kernel
 from acl_jax.graph.kinds import Kind, kernel_of
@@ -13,7 +15,18 @@ from acl_jax.quant.rounding import Rounding
 class Backend:
     name: str
     platform: str | None  # Whose fastest methods it uses; None for the plainest.
-    kinds: Mapping[str, Kind] = field(default_factory=dict)  # Fused kinds that its own rewrites make.
+    kinds: Mapping[str, Kind] = field(default_factory=dict)  # Its fused kinds, and its own code for common ones.
+    stages: tuple[Stage, ...] = ()  # Its own optimisation, in order.
+    objection: Callable[[Node, Graph, Rounding], str | None] | None = None  # For one that cannot run every node.
 
     def kernel(self, node: Node, graph: Graph, rounding: Rounding) -> Kernel:
         return kernel_of(node, graph, rounding, self.platform, self.kinds.get(node.kind))
+
+    def why_not(self, node: Node, graph: Graph, rounding: Rounding) -> str | None:
+        """The reason that it cannot run a node, or None if it can."""
+        if node.options.get("method", "auto") != "auto":
+            try:
+                self.kernel(node, graph, rounding)
+            except ValidationError as error:
+                return str(error)
+        return self.objection(node, graph, rounding) if self.objection else None

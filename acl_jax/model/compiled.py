@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from acl_jax.backends.assignment import backend_names, compile_graph
+from acl_jax.backends.assignment import backend_names, compile_graph, optimize_graph
 from acl_jax.graph.ir import Graph
 from acl_jax.model import cpu
 from acl_jax.model.activations import Activations
@@ -21,7 +21,8 @@ class CompiledGraph:
 
     def __init__(self, source: Graph, backends: tuple[str, ...], rounding: Rounding, *, optimize: bool) -> None:
         self.source, self.backends, self.rounding, self.optimize = source, backends, rounding, optimize
-        self.program = Program(compile_graph(source, backends, rounding, optimize=optimize), rounding)
+        self.optimization = optimize_graph(source, backends, rounding, optimize=optimize)
+        self.program = Program(self.optimization.graph, rounding)
         self.inputs = tuple(source.tensors[tensor] for tensor in source.inputs)
         self.outputs = tuple(source.tensors[tensor] for tensor in source.outputs)
         self.leaves, self.structure = jax.tree.flatten(self.program.weights)

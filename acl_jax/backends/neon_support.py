@@ -1,0 +1,108 @@
+"""Which nodes Arm NN's CpuAcc backend accepts, as it asks ACL 24.11 on an AArch64 CPU."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from acl_jax.core.activation import Activation, as_activation
+from acl_jax.core.layout import NHWC
+from acl_jax.core.quantization import Quantization
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.ir import Graph, Node
+from acl_jax.graph.kinds import kernel_of
+from acl_jax.graph.rewrites.padding import is_quantized_nhwc_average
+from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.pooling import Pooling
+from acl_jax.ops.weighted import WeightedLayer
+from acl_jax.quant.rounding import Rounding
+
+_MOST_AXES = 6
+_AT_MOST_4_AXES = ("concatenate", "mean", "pad", "softmax", "transpose")
+_TAKE_BFLOAT16 = ("conv2d", "pad", "reshape", "transpose")
+_LAYERS = ("conv2d", "depthwise_conv2d", "fully_connected", "pool2d")
+
+
+def objection(node: Node, graph: Graph, rounding: Rounding) -> str | None:
+    """Why CpuAcc would refuse a node, or None."""
+    infos = [graph.tensors[tensor] for tensor in (*node.inputs, *node.outputs) if tensor is not None]
+    for info in infos:
+        if reason := _why_not_tensor(node.kind, info):
+            return reason
+    if node.kind in _LAYERS:
+        plan = kernel_of(node, graph, rounding).plan
+        assert plan is not None
+        if isinstance(plan.layer, Pooling):
+            return _why_not_pool(plan.layer)
+        assert isinstance(plan.layer, WeightedLayer)
+        return _why_not_weighted(plan.layer)
+    check = _CHECKS.get(node.kind)
+    return check(node, infos[0], graph.tensors[node.outputs[0]]) if check else None
+
+
+def _why_not_tensor(kind: str, info: TensorInfo) -> str | None:
+    if info.dtype == np.float64 or (info.dtype.name == "bfloat16" and kind not in _TAKE_BFLOAT16):
+        return f"ACL has no {info.dtype} form of it"
+    most = 4 if kind in _AT_MOST_4_AXES else _MOST_AXES
+    return f"ACL takes at most {most} axes, got {info.summary()}" if info.ndim > most else None
+
+
+def _why_not_weighted(layer: WeightedLayer) -> str | None:
+    if layer.is_integer and layer.output.quant is None:
+        return "ACL's layers always requantize, so they cannot return int32 accumulators"
+    is_per_channel = bool(layer.w.quant and layer.w.quant.axis is not None)
+    if is_per_channel and (layer.w.dtype != np.int8 or layer.w.zero_point != 0):
+        return "weights with a scale for each channel must be int8 with zero point 0"
+    if not is_per_channel and layer.w.dtype != layer.x.dtype:
+        return f"weights with one scale must be {layer.x.dtype} like the input, got {layer.w.dtype}"
+    if isinstance(layer, Convolution) and layer.name == "conv2d" and (reason := _why_not_dense(layer)):
+        return reason
+    return _why_not_function(layer.activation, layer.output)
+
+
+def _why_not_dense(layer: Convolution) -> str | None:
+    geometry = layer.geometry
+    if layer.groups > 1:
+        return f"ACL's convolution on a CPU has no groups, got {layer.groups}"
+    if layer.layout == NHWC and geometry.kernel == geometry.stride == (1, 1) and geometry.is_padded:
+        return "ACL skips im2col for an NHWC 1x1 convolution with stride 1, so it cannot have padding"
+    return None
+
+
+def _why_not_pool(layer: Pooling) -> str | None:
+    if not layer.is_integer or layer.exclude_padding:
+        return None
+    if is_quantized_nhwc_average(layer) and layer.geometry.is_padded:
+        return "ACL cannot count the padding in a quantized NHWC average pool; pad first, in a node of its own"
+    if any(span.kernel <= max(span.before, span.after) for span in layer.geometry.spans):
+        return "a quantized pool that counts its padding must be larger than that padding"
+    return None
+
+
+def _why_not_function(function: Activation, output: TensorInfo) -> str | None:
+    if output.dtype not in INTEGER_TYPES:
+        return None
+    if function.name == "logistic":
+        return _why_not_range("logistic", output, 1 / 256, 0)
+    return _why_not_range("tanh", output, 1 / 128, 128) if function.name == "tanh" else None
+
+
+def _why_not_range(name: str, output: TensorInfo, scale: float, steps_below_zero: int) -> str | None:
+    """For the functions whose quantized output ACL fixes."""
+    needed = Quantization(scale, np.iinfo(output.dtype).min + steps_below_zero)
+    return None if output.quant == needed else f"the output of {name} must have {needed}, got {output.quant}"
+
+
+def _why_not_activation(node: Node, x: TensorInfo, output: TensorInfo) -> str | None:
+    return _why_not_function(as_activation(node.options["function"]), output)
+
+
+def _why_not_softmax(node: Node, x: TensorInfo, output: TensorInfo) -> str | None:
+    # Arm NN overwrites a uint8 softmax's quantization with the one that ACL needs.
+    return _why_not_range("softmax", output, 1 / 256, 0) if output.dtype == np.int8 else None
+
+
+_CHECKS: dict[str, Callable[[Node, TensorInfo, TensorInfo], str | None]] = {
+    "activation": _why_not_activation,
+    "softmax": _why_not_softmax,
+}

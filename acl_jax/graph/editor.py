@@ -1,0 +1,179 @@
+"""A graph while it is being rewritten. A change costs time for the nodes that it touches, not for the whole graph."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.ir import Graph, Node
+from acl_jax.graph.kernel import Kernel
+from acl_jax.graph.kinds import kernel_of
+from acl_jax.quant.rounding import Rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Substitution:
+    """`new` takes the place of `old`. What others read from `old` is written by `new`, or aliased, or made constant."""
+
+    old: tuple[Node, ...]
+    new: tuple[Node, ...] = ()
+    aliases: Mapping[int, int] = field(default_factory=dict)  # A tensor's readers read this one instead.
+    constants: Mapping[int, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Rewrite:
+    """The record of a rule that fired. `backend` is None for a generic rule."""
+
+    rule: str
+    backend: str | None
+    old: tuple[Node, ...]
+    new: tuple[Node, ...]
+
+
+class Editor:
+    """Rules ask it questions and add tensors to it. Only their driver calls `apply`."""
+
+    def __init__(self, graph: Graph, rounding: Rounding) -> None:
+        self.rounding = rounding
+        self.tensors, self.constants = dict(graph.tensors), dict(graph.constants)
+        self.rewrites: list[Rewrite] = []
+        # It has the current tensors but the first nodes, which is enough to describe any one node.
+        self.scope = replace(graph, tensors=self.tensors, constants=self.constants)
+        self._outputs = list(graph.outputs)
+        self._is_output = set(graph.outputs)
+        self._places: dict[Node, int] = {}
+        self._producers: dict[int | None, Node] = {}
+        self._readers: dict[int | None, Counter[Node]] = defaultdict(Counter)
+        self._unused_indices = count(max(graph.tensors, default=-1) + 1)
+        for place, node in enumerate(graph.nodes):
+            self._insert(node, place)
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self._places
+
+    def producer(self, tensor: int | None) -> Node | None:
+        return self._producers.get(tensor)
+
+    def readers(self, tensor: int) -> Collection[Node]:
+        return self._readers[tensor].keys()
+
+    def is_output(self, tensor: int) -> bool:
+        return tensor in self._is_output
+
+    def only_reader(self, tensor: int) -> Node | None:
+        """The node that reads a tensor, if it does so once and nothing else needs the tensor."""
+        readers = self._readers[tensor]
+        is_private = len(readers) == 1 and readers.total() == 1 and not self.is_output(tensor)
+        return next(iter(readers)) if is_private else None
+
+    def private_producer(self, tensor: int | None, *kinds: str) -> Node | None:
+        """The node that writes a tensor, if it is of one of these kinds and has only one reader."""
+        producer = self.producer(tensor)
+        return producer if producer and producer.kind in kinds and self.only_reader(producer.outputs[0]) else None
+
+    def input_info(self, node: Node, position: int = 0) -> TensorInfo:
+        tensor = node.inputs[position]
+        assert tensor is not None
+        return self.tensors[tensor]
+
+    def output_info(self, node: Node) -> TensorInfo:
+        return self.tensors[node.outputs[0]]
+
+    def kernel(self, node: Node) -> Kernel:
+        """The node's plainest form, with its options resolved."""
+        return kernel_of(node, self.scope, self.rounding)
+
+    def add_tensor(self, info: TensorInfo, value: np.ndarray | None = None) -> int:
+        """A new tensor, which is a constant if it has a value. It is dropped again if no node comes to use it."""
+        tensor = next(self._unused_indices)
+        self.tensors[tensor] = info
+        if value is not None:
+            self.constants[tensor] = value
+        return tensor
+
+    @cached_property
+    def quantized_later(self) -> set[int | None]:
+        """The tensors from which a "quantize" node's input is computed, where a float's last bit can become a step."""
+        tensors: set[int | None] = set()
+        for node in reversed(self.nodes()):
+            if node.kind == "quantize" or not tensors.isdisjoint(node.outputs):
+                tensors.update(node.inputs)
+        return tensors
+
+    def apply(self, rule: str, substitution: Substitution, backend: str | None = None) -> tuple[Node, ...]:
+        """Make the change and record it. Gives the new nodes, which belong to `backend`."""
+        place = max(self._places[node] for node in substitution.old)
+        new = tuple(replace(node, backend=backend) for node in substitution.new)
+        for node in substitution.old:
+            self._remove(node)
+        for node in new:
+            self._insert(node, place)
+        self.constants.update(substitution.constants)
+        for tensor, alias in substitution.aliases.items():
+            self._redirect(tensor, alias)
+        self.rewrites.append(Rewrite(rule, backend, substitution.old, new))
+        return new
+
+    def update(self, node: Node, changed: Node) -> None:
+        """Exchange a node for one that does the same, without a record."""
+        self._insert(changed, self._remove(node))
+
+    def nodes(self) -> tuple[Node, ...]:
+        """The nodes in running order, which is as near to the first order as their inputs allow."""
+        waiting = {node: len({t for t in node.inputs if t in self._producers}) for node in self._places}
+        entries = {node: (place, serial, node) for serial, (node, place) in enumerate(self._places.items())}
+        ready = sorted(entries[node] for node, inputs in waiting.items() if not inputs)
+        order = []
+        while ready:
+            *_, node = heapq.heappop(ready)
+            order.append(node)
+            for reader in (reader for tensor in node.outputs for reader in self._readers[tensor]):
+                waiting[reader] -= 1
+                if not waiting[reader]:
+                    heapq.heappush(ready, entries[reader])
+        assert len(order) == len(self._places), "a rewrite made a cycle"
+        return tuple(order)
+
+    def graph(self) -> Graph:
+        """The graph as it is now, without the tensors that nothing uses."""
+        nodes = self.nodes()
+        used = {*self.scope.inputs, *self._outputs, *_tensors_of(nodes)}
+        unwritten = used - self._producers.keys() - self.constants.keys() - set(self.scope.inputs)
+        assert not unwritten, f"a rewrite left tensors {unwritten} without a value"
+        return replace(
+            self.scope,
+            tensors={tensor: info for tensor, info in self.tensors.items() if tensor in used},
+            constants={tensor: value for tensor, value in self.constants.items() if tensor in used},
+            nodes=nodes,
+            outputs=tuple(self._outputs),
+        )
+
+    def _insert(self, node: Node, place: int) -> None:
+        self._places[node] = place
+        self._producers.update(dict.fromkeys(node.outputs, node))
+        for tensor in node.inputs:
+            self._readers[tensor][node] += 1
+
+    def _remove(self, node: Node) -> int:
+        for tensor in node.outputs:
+            del self._producers[tensor]
+        for tensor in node.inputs:
+            self._readers[tensor].pop(node, None)
+        return self._places.pop(node)
+
+    def _redirect(self, tensor: int, alias: int) -> None:
+        for reader in list(self._readers[tensor]):
+            self.update(reader, replace(reader, inputs=tuple(alias if t == tensor else t for t in reader.inputs)))
+        if self.is_output(tensor):
+            self._outputs = [alias if output == tensor else output for output in self._outputs]
+            self._is_output = set(self._outputs)
+
+
+def _tensors_of(nodes: Iterable[Node]) -> Iterable[int]:
+    return (tensor for node in nodes for tensor in (*node.inputs, *node.outputs) if tensor is not None)

@@ -1,0 +1,26 @@
+"""The rewrites that come before backends are assigned. None of them changes a bit of an integer result."""
+
+from acl_jax.graph.editor import Editor
+from acl_jax.graph.rewrites import broadcasting, constants, padding, shapes
+from acl_jax.graph.rewrites.driver import Rule, Veto, rewrite
+
+GENERIC_RULES: tuple[Rule, ...] = (
+    constants.remove_dead_node,
+    shapes.squash_equal_siblings,
+    shapes.bypass_inverse_transposes,
+    shapes.merge_transposes,
+    broadcasting.move_transpose_up,
+    shapes.transpose_as_reshape,
+    shapes.merge_reshapes,
+    shapes.drop_identity_reshape,
+    padding.fold_pad_into_convolution,
+    padding.fold_pad_into_pool,
+)
+
+
+def simplify(editor: Editor, veto: Veto) -> None:
+    """Apply the generic rules. `veto` can stop a substitution that would not suit the backends."""
+    rewrite(editor, (constants.remove_dead_node, broadcasting.add_broadcast_reshape), veto)
+    constants.fold_constants(editor)
+    rewrite(editor, GENERIC_RULES, veto)
+    constants.fold_constants(editor)  # Transposes may have moved up to constants.
