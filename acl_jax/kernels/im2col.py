@@ -24,7 +24,8 @@ def im2col(x: Any, geometry: Geometry, layout: str, fill: Any = 0) -> Any:
     patches = jnp.concatenate(taps(patches, cols, layouts.axis(NHWC, "W")), axis=-1)
     patches = jnp.concatenate(taps(patches, rows, layouts.axis(NHWC, "H")), axis=-1)
     matrix_shape = (x.shape[0], rows.output * cols.output, patches.shape[-1])
-    by_tap = patches.reshape(*matrix_shape[:2], *geometry.kernel, x.shape[layouts.axis(layout, "C")])
+    matrix = patches.reshape(matrix_shape)  # A sharded array cannot merge and split axes in one reshape.
+    by_tap = matrix.reshape(*matrix_shape[:2], *geometry.kernel, x.shape[layouts.axis(layout, "C")])
     return layouts.convert(by_tap, "NPHWI", "NP" + column_order(layout)).reshape(matrix_shape)
 
 
