@@ -10,6 +10,7 @@ from .core.tensor import Tensor as Tensor
 from .core.tensor_info import TensorInfo as TensorInfo
 from .graph.builder import GraphBuilder as GraphBuilder
 from .model.files import load as load
+from .model.files import save as save
 from .model.model import Model as Model
 from .interop.accelerated import accelerate as accelerate
 from .interop.drop_in import conv_general_dilated as conv_general_dilated
@@ -25,5 +26,6 @@ from .ops.stages import configure as configure
 from .ops.stages import validate as validate
 from .quant.requantize import quantize_multiplier as quantize_multiplier
 from .quant.requantize import requantize as requantize
+from .workflows.images import read_image as read_image
 
 __version__: str

@@ -5,9 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from acl_jax.core.errors import ModelError, require
-from acl_jax.model.model import Model
+from acl_jax.core.files import atomic_file
+from acl_jax.core.limits import MIB
+from acl_jax.model.model import Model, compiled_graph
+from acl_jax.tflite.checks import check_file_size
+from acl_jax.tflite.exporter import to_record
 from acl_jax.tflite.importer import to_graph
+from acl_jax.tflite.mistakes import HEAD_BYTES, check_identity
 from acl_jax.tflite.reader import read
+from acl_jax.tflite.writer import write
 
 
 def load(
@@ -20,7 +26,11 @@ def load(
     """Read a `.tflite` model. A bad file raises `ModelError`, and one that we cannot run `UnsupportedError`.
 
     The other arguments are `Model`'s.
-    """
+
+    >>> acl.load(b"version https://git-lfs.github.com/spec/v1")
+    Traceback (most recent call last):
+    acl_jax.core.errors.ModelError: this is not a .tflite model, but a Git LFS pointer; fetch the real file with `git lfs pull`
+    """  # noqa: E501
     if isinstance(path_or_bytes, bytes | bytearray | memoryview):
         graph = to_graph(read(bytes(path_or_bytes)))
     else:
@@ -29,9 +39,45 @@ def load(
             f"load takes a path or bytes, got {type(path_or_bytes).__name__}",
         )
         try:
-            graph = to_graph(read(Path(path_or_bytes).read_bytes()))
+            graph = to_graph(read(_contents(Path(path_or_bytes))))
         except OSError as error:
             raise ModelError(f"cannot read {path_or_bytes}: {error.strerror}") from error
         except ModelError as error:
             raise type(error)(f"{path_or_bytes}: {error}") from None
     return Model(graph, rounding=rounding, backends=backends, optimize=optimize)
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write a `.tflite` that LiteRT runs. If anything goes wrong, `path` is left as it was.
+
+    A loaded model keeps its operators, tensor indices, names, signatures, metadata and packed files. A built one keeps
+    the shapes, types and names of its inputs and outputs; nodes that the format cannot express raise one
+    `UnsupportedError`. A file does not record a rounding or backends.
+
+    >>> import tempfile
+    >>> g = acl.GraphBuilder()
+    >>> model = acl.Model(g.build(g.softmax(g.input(acl.TensorInfo((1, 2), np.float32)))))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     acl.save(model, f"{folder}/softmax.tflite")
+    ...     acl.load(f"{folder}/softmax.tflite")(np.zeros((1, 2), np.float32)).tolist()
+    [[0.5, 0.5]]
+    """
+    data = write(to_record(compiled_graph(model).source))
+    with atomic_file(path) as file:
+        file.write(data)
+
+
+def _contents(path: Path) -> bytes:
+    """A large file of another kind is refused by its first bytes, and a pipe when it passes the limit."""
+    if "\0" in str(path):
+        raise ModelError("a path cannot hold a NUL byte; pass a model's contents as bytes, not as str")
+    if path.is_dir():
+        raise ModelError("this is a folder, not a .tflite file; a SavedModel must be converted first")
+    with path.open("rb") as file:
+        chunks = [file.read(HEAD_BYTES)]
+        check_identity(chunks[0])
+        check_file_size(os.fstat(file.fileno()).st_size)
+        while chunk := file.read(16 * MIB):
+            chunks.append(chunk)
+            check_file_size(sum(map(len, chunks)))
+    return b"".join(chunks)

@@ -1,0 +1,61 @@
+"""Operators that move values without changing them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from acl_jax.core.arguments import int_pair
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.kernel import Context
+from acl_jax.graph.kinds import KINDS
+from acl_jax.tflite.lowering.activations import look_up, tabulate
+from acl_jax.tflite.lowering.draft import Draft, Stored
+from acl_jax.tflite.lowering.site import Site, keeps_elements_in_place
+from acl_jax.tflite.schema import enum_numbers
+
+
+def reshape(site: Site, **_: Any) -> Stored:
+    """Every kind that gives its operand's elements in the same order."""
+    order = site.stored_order()
+    x = site.operand(0, order if keeps_elements_in_place(site.info().shape, order) else None)
+    return site.draft.relabel(x, site.output)
+
+
+def transpose(site: Site, *, axes: Sequence[int]) -> Stored:
+    """The result is its operand, stored in another order. Elements move only if a later operator needs them to."""
+    order, positive = site.stored_order(), [axis % len(axes) for axis in axes]
+    x = site.operand(0, order)
+    site.order = tuple(map(positive.index, order))
+    return x if x.info.quant == site.output.quant else site.draft.relabel(x, site.output)
+
+
+def pad(site: Site, *, widths: Sequence[Any], value: Any = None, mode: str = "constant") -> Stored:
+    (x,) = site.follow()
+    pairs = site.arranged([int_pair("widths", pair, minimum=0) for pair in widths])
+    if mode == "constant":
+        return padded(site.draft, x, pairs, site.output, value)
+    return site.emit("MIRROR_PAD", x, site.draft.integers(pairs), mode=enum_numbers("MirrorPadMode")[mode.upper()])
+
+
+def padded(draft: Draft, x: Stored, widths: Sequence[Any], output: TensorInfo, value: Any) -> Stored:
+    """`value` is a stored value, or None for real zero."""
+    inputs = [x, draft.integers(np.reshape(widths, (-1, 2)))]
+    if value is None or value == output.zero_point:
+        return draft.emit("PAD", inputs, output)
+    return draft.emit("PADV2", [*inputs, draft.constant(np.array(value, output.dtype), output.quant)], output)
+
+
+def concatenate(site: Site, *, axis: int, **_: Any) -> Stored:
+    parts = [_like_output(site, part) for part in site.follow()]
+    return site.emit("CONCATENATION", *parts, axis=site.axis(axis))
+
+
+def _like_output(site: Site, part: Stored) -> Stored:
+    """LiteRT rescales the parts of a uint8 concatenation, but not of an int8 one."""
+    quant = site.output.quant
+    if part.info.dtype != np.int8 or part.info.quant == quant:
+        return part
+    rescale = KINDS["concatenate"](Context(quant), replace(part.info, shape=(256,)), axis=0).run
+    return look_up(site.draft, part, tabulate(rescale, part.info.dtype), replace(part.info, quant=quant))
