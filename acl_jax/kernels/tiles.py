@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from jax import lax
+
 from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import Pair
 from acl_jax.core.geometry import Geometry, Span
@@ -35,4 +37,4 @@ def join_blocks(blocks: Any, geometry: Geometry) -> Any:
     down, across = tiling(geometry, (height, width)).output
     grid = layouts.convert(blocks.reshape(batch, down, across, height, width, channels), "NYXHWC", "NYHXWC")
     rows, cols = geometry.output
-    return grid.reshape(batch, down * height, across * width, channels)[:, :rows, :cols]
+    return lax.collapse(lax.collapse(grid, 3, 5), 1, 3)[:, :rows, :cols]  # A sharded array merges one run at a time.

@@ -40,7 +40,7 @@ def assert_written_into(result, out, expected, **tolerance):
     """`result` is `out` with `expected` as its valid elements, and every byte of its memory padding as it was."""
     assert result.memory_padding == out.memory_padding
     buffer, valid = np.array(result.buffer), _valid_part(out.info)
-    np.testing.assert_allclose(buffer[valid], expected, equal_nan=False, **({"rtol": 0} | tolerance))
+    np.testing.assert_allclose(buffer[valid].astype(float), expected, equal_nan=False, **({"rtol": 0} | tolerance))
     buffer[valid] = np.asarray(out.buffer)[valid]
     assert buffer.tobytes() == out.to_bytes()
 

@@ -95,3 +95,13 @@ def load_case(path):
         for name, info in call.infos.items()
     }
     return call, operands, arrays
+
+
+def assert_laid_out_as(info, expected):
+    """ACL lists strides innermost first, and leaves 0 for the outer axes of length 1, where ours are whole."""
+    padding = info.memory_padding
+    assert [padding.top, padding.right, padding.bottom, padding.left] == expected["padding"]
+    assert info.offset_first_element == expected["offset_first_element_in_bytes"]
+    assert info.total_size == expected["total_size"]
+    strides = [stride or info.total_size for stride in expected["strides_in_bytes"]]
+    assert list(info.strides_in_bytes[::-1]) == strides[: info.ndim]
