@@ -11,3 +11,6 @@ MAX_TENSOR_BYTES = GIB  # So that every element has an int32 index.
 MAX_ACTIVATION_BYTES = 16 * GIB  # Of all the tensors that are computed for one sample, together.
 MAX_PACKED_FILES = 1_000
 MAX_PACKED_BYTES = 256 * MIB  # Of all the files packed in a model, once unpacked.
+MAX_IMAGE_PIXELS = 2**27  # 134 million.
+MAX_ARRAY_BYTES = 4 * GIB  # Of one array in an input file.
+MAX_TEXT_BYTES = 256 * MIB  # Of a label or truth file.

@@ -1,0 +1,108 @@
+"""The arguments and options that commands share, and what they turn into."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import acl_jax as acl
+from acl_jax.cli.printing import note
+from acl_jax.core.errors import ValidationError, require
+
+if TYPE_CHECKING:
+    from acl_jax.workflows.images import ImageRecipe
+
+INPUT_HELP = "An image, .npy or raw .bin; for a model with several inputs, an .npz with input_0, input_1, ..."
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file.", readable=False)]
+InputPath = Annotated[Path, typer.Argument(metavar="INPUT", help=INPUT_HELP, readable=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+Rounding = Annotated[
+    str | None,
+    typer.Option(
+        "--rounding",
+        metavar="NAME",
+        help="Whose bits to give: tflite (the default), tflite_micro, tflite_single, acl or xnnpack.",
+    ),
+]
+Backends = Annotated[
+    str | None,
+    typer.Option(
+        "--backends",
+        metavar="A,B",
+        help="In order of preference, from cpu, gpu, neon and reference. Default: the device's, then reference.",
+    ),
+]
+Mean = Annotated[
+    str | None,
+    typer.Option("--mean", metavar="M|R,G,B", help="Images: subtract this from the 0..255 pixels."),
+]
+Std = Annotated[
+    str | None,
+    typer.Option("--std", metavar="S|R,G,B", help="Images: then divide by this, and quantize for the input."),
+]
+Crop = Annotated[
+    float,
+    typer.Option("--crop", metavar="FRACTION", help="Images: keep this much of the height and width, centred."),
+]
+Resize = Annotated[
+    str,
+    typer.Option("--resize", metavar="FILTER", help="Images: nearest, bilinear, bicubic, lanczos or area."),
+]
+
+
+def load_model(path: Path, rounding: str | None, backends: str | None, *, optimize: bool = True) -> "acl.Model":
+    """The model for MODEL, `--rounding` and `--backends`."""
+    from acl_jax.backends.assignment import backend_names
+    from acl_jax.quant.rounding import as_rounding
+
+    with as_usage_error():
+        names = None if backends is None else backend_names([name.strip() for name in backends.split(",")])
+        if rounding is not None:
+            as_rounding(rounding)
+    return acl.load(path, rounding=rounding, backends=names, optimize=optimize)
+
+
+def image_recipe(mean: str | None, std: str | None, crop: float, resize: str) -> "ImageRecipe":
+    """The recipe for `--mean`, `--std`, `--crop` and `--resize`."""
+    from acl_jax.workflows.images import ImageRecipe
+
+    with as_usage_error():
+        return ImageRecipe(_numbers("mean", mean), _numbers("std", std), crop, resize)
+
+
+def read_input(path: Path, model: "acl.Model", recipe: "ImageRecipe") -> Sequence[Any]:
+    """The arrays in one INPUT, for `model(*arrays)`. If it is an image, the recipe is noted on standard error."""
+    from acl_jax.workflows.inputs import read_inputs
+
+    found = read_inputs(path, model.inputs, recipe)
+    if found.recipe:
+        note(f"Image recipe: {found.recipe}")
+    return found.arrays
+
+
+def refuse_to_overwrite(output: Path, inputs: Iterable[Path | None]) -> None:
+    """An output file or folder must not be an input under any name, nor hold one."""
+    for source in filter(None, inputs):
+        for place in (source, *Path(os.path.realpath(source)).parents):
+            with suppress(OSError):
+                require(not place.samefile(output), f"writing {output} would overwrite the input {source}")
+
+
+@contextmanager
+def as_usage_error() -> Iterator[None]:
+    """For checks of options that no file could put right: they exit with 2."""
+    try:
+        yield
+    except ValidationError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _numbers(name: str, text: str | None) -> tuple[float, ...] | None:
+    try:
+        return None if text is None else tuple(float(part) for part in text.split(","))
+    except ValueError:
+        raise ValidationError(f"{name} must be a number, or numbers with commas between, got {text!r}") from None

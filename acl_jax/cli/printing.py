@@ -1,0 +1,62 @@
+"""Results to standard output and notes to standard error. Names come from files, so nothing is read as markup."""
+
+import json
+import math
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from rich.cells import cell_len
+
+
+def plain(value: object, width: int | None = None) -> str:
+    r"""Text that a terminal shows and does not obey. Past `width` characters, its middle is left out.
+
+    >>> print(plain("café\x1b[2J\n"), plain("model/block_1/conv", width=11))
+    café\x1b[2J\n mode...conv
+    """
+    text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(value))
+    if width is None or len(text) <= width:
+        return text
+    head = (width - 3) // 2
+    return f"{text[:head]}...{text[head + 3 - width :]}"
+
+
+def say(*lines: object) -> None:
+    """Print results, each argument as one line."""
+    print("\n".join(map(plain, lines)), flush=True)
+
+
+def note(*lines: object) -> None:
+    """Print progress or a remark, each argument as one line."""
+    print("\n".join(map(plain, lines)), file=sys.stderr, flush=True)
+
+
+def print_table(
+    header: Sequence[str] | None, rows: Iterable[Sequence[object]], *, right: Collection[int] = (), indent: int = 0
+) -> None:
+    """Aligned columns, those in `right` to the right. A row is never wrapped or cut, so `grep` finds it whole."""
+    table = [[plain(cell) for cell in row] for row in ([header, *rows] if header else rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = [gaps[i] + cell if i in right else cell + gaps[i] for i, cell in enumerate(row)]
+        say(" " * indent + "  ".join(cells).rstrip())
+
+
+def print_json(report: Mapping[str, Any]) -> None:
+    """One strict JSON object with a `format_version`. Arrays become lists, and NaN and infinities null."""
+    print(json.dumps(_as_json({"format_version": 1, **report}), indent=2), flush=True)
+
+
+def _as_json(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, PurePath) else value

@@ -1,0 +1,168 @@
+"""An image file as a model's input: cropped, resized, normalised and quantized."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from acl_jax.core import layout as layouts
+from acl_jax.core.affine import round_half_away
+from acl_jax.core.arguments import is_sequence, one_of
+from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.workflows.decoding import decode_image
+
+_FILTERS = {
+    "nearest": Image.Resampling.NEAREST,
+    "bilinear": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "lanczos": Image.Resampling.LANCZOS,
+    "area": Image.Resampling.BOX,
+}
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+PerChannel = float | Sequence[float] | None
+
+
+def read_image(
+    path: str | os.PathLike[str],
+    info: TensorInfo,
+    *,
+    mean: PerChannel = None,
+    std: PerChannel = None,
+    crop: float = 1.0,
+    resize: str = "bilinear",
+) -> np.ndarray:
+    """An image as a batch of one for the input `info`: [1, H, W, C], [1, C, H, W] or, in gray, [1, H, W].
+
+    It is turned upright, cut to the central `crop` of its height and width, and resized with the filter "nearest",
+    "bilinear", "bicubic", "lanczos" or "area". `mean` and `std`, one number or one a channel, apply to 0..255
+    pixels, and the result is quantized for the input. Without them uint8 takes the pixels, int8 pixel - 128, and
+    float pixel / 127.5 - 1.
+
+    >>> path = getfixture("tmp_path") / "red.png"
+    >>> Image.new("RGB", (64, 48), "red").save(path)
+    >>> x = acl.read_image(path, acl.TensorInfo((1, 8, 8, 3), np.int8))
+    >>> x.shape, x[0, 0, 0]
+    ((1, 8, 8, 3), array([ 127, -128, -128], dtype=int8))
+    """
+    require(isinstance(path, str | os.PathLike), f"path must be a file's path, got {type(path).__name__}")
+    require(isinstance(info, TensorInfo), f"info must be a TensorInfo, as model.inputs[0], got {type(info).__name__}")
+    return ImageReader(info, ImageRecipe(mean, std, crop, resize))(path)
+
+
+@dataclass(frozen=True)
+class ImageRecipe:
+    """The options of `read_image`, checked."""
+
+    mean: PerChannel = None
+    std: PerChannel = None
+    crop: float = 1.0
+    resize: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        for name, value in (("mean", self.mean), ("std", self.std)):
+            numbers: Any = value if is_sequence(value) else [value]
+            are_finite = len(numbers) and all(isinstance(x, Real) and np.isfinite(float(x)) for x in numbers)
+            require(value is None or are_finite, f"{name} must be a finite number or one a channel, got {value!r}")
+        require(self.std is None or np.all(self.std), f"std must not be zero, got {self.std!r}")
+        is_fraction = isinstance(self.crop, Real) and 0 < self.crop <= 1
+        require(is_fraction, f"crop must be a fraction above 0 and at most 1, got {self.crop!r}")
+        one_of("resize", self.resize, _FILTERS)
+
+
+class ImageReader:
+    """A recipe applied for one input. It may be called from many threads."""
+
+    def __init__(self, info: TensorInfo, recipe: ImageRecipe) -> None:
+        self._info, self._recipe = info, recipe
+        self._layout = _image_layout(info)
+        sizes = dict(zip(self._layout, info.shape, strict=True))
+        self._size, self._channels = (sizes["W"], sizes["H"]), sizes.get("C", 1)
+        self._table, self._formula = _stored_values(info, recipe, self._channels)
+
+    def __call__(self, path: str | os.PathLike[str]) -> np.ndarray:
+        image = _centre(decode_image(path, _MODES[self._channels]), self._recipe.crop)
+        pixels = np.atleast_3d(np.asarray(image.resize(self._size, _FILTERS[self._recipe.resize])))
+        stored = np.empty(pixels.shape, self._info.dtype)
+        for channel, table in enumerate(self._table):
+            stored[..., channel] = table.take(pixels[..., channel])
+        if "C" not in self._layout:
+            return stored[None, ..., 0]
+        return np.ascontiguousarray(layouts.convert(stored[None], layouts.NHWC, self._layout))
+
+    def describe(self) -> str:
+        """The recipe in words, as in "RGB, bilinear resize to 224x224, pixel - 128, as int8 NHWC"."""
+        steps = [
+            "gray" if self._channels == 1 else _MODES[self._channels],
+            f"central {self._recipe.crop:.1%}" if self._recipe.crop < 1 else "no crop",
+            f"{self._recipe.resize} resize to {self._size[0]}x{self._size[1]}",
+            self._formula,
+            f"as {self._info.dtype} {self._layout}",
+        ]
+        return ", ".join(steps)
+
+
+def _image_layout(info: TensorInfo) -> str:
+    """Found from the shape, since a .tflite file does not record it. The input's own layout settles a tie."""
+    if info.size and info.ndim == 3 and info.shape[0] == 1:
+        return "NHW"
+    if info.size and info.ndim == 4:
+        for layout in sorted(layouts.ACTIVATION_LAYOUTS, key=lambda layout: layout != info.layout):
+            if info.shape[layouts.axis(layout, "C")] in _MODES:
+                return layout
+    raise ValidationError(
+        f"an image cannot be the input {info.summary()}: that needs [N, H, W, C] or [N, C, H, W] with 1, 3 or 4 "
+        "channels, or [1, H, W]; give an array instead"
+    )
+
+
+def _centre(image: Image.Image, fraction: float) -> Image.Image:
+    if fraction == 1:
+        return image
+    width, height = (max(round(size * fraction), 1) for size in image.size)
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    return image.crop((left, top, left + width, top + height))
+
+
+def _stored_values(info: TensorInfo, recipe: ImageRecipe, channels: int) -> tuple[np.ndarray, str]:
+    """What each channel stores for each of the 256 pixel values, and the formula in words."""
+    pixel = np.arange(256, dtype=np.float32)[:, None].repeat(channels, axis=1)
+    is_float = info.dtype.kind not in "iub"
+    if recipe.mean is None and recipe.std is None:
+        if is_float:
+            values, formula = pixel / np.float32(127.5) - 1, "pixel / 127.5 - 1"
+        else:
+            values, formula = (pixel - 128, "pixel - 128") if info.dtype == np.int8 else (pixel, "pixels 0..255")
+    else:
+        mean = _per_channel("mean", 0 if recipe.mean is None else recipe.mean, channels)
+        std = _per_channel("std", 1 if recipe.std is None else recipe.std, channels)
+        values, formula = (pixel - mean) / std, f"(pixel - {_in_words(mean)}) / {_in_words(std)}"
+        if not is_float:
+            values, formula = _quantized(values, info), f"{formula}, {'quantized' if info.quant else 'rounded'}"
+    return np.ascontiguousarray(values.T, info.dtype), formula
+
+
+def _quantized(real: np.ndarray, info: TensorInfo) -> np.ndarray:
+    if info.quant:
+        return info.quantize(real)
+    limits = np.iinfo(info.dtype)
+    return np.clip(round_half_away(real), limits.min, limits.max)
+
+
+def _per_channel(name: str, value: PerChannel, channels: int) -> np.ndarray:
+    values = np.atleast_1d(np.asarray(value, np.float32))
+    require(
+        len(values) in (1, channels),
+        f"{name} must be one number, or one for each of the input's {channels} channels, got {len(values)}",
+    )
+    return values
+
+
+def _in_words(values: np.ndarray) -> str:
+    text = ", ".join(f"{value:g}" for value in values)
+    return text if len(values) == 1 else f"[{text}]"

@@ -1,0 +1,130 @@
+"""The command line's INPUT: an image, .npy, .npz or raw .bin file as the arrays that a model takes."""
+
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+
+from acl_jax.core import layout as layouts
+from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.limits import MAX_ARRAY_BYTES
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.model.inputs import takes_any_batch
+from acl_jax.workflows.images import ImageReader, ImageRecipe
+
+_ZIP_MAGIC = b"PK"
+_RAW_SUFFIXES = (".bin", ".raw")
+_DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
+
+
+class Inputs(NamedTuple):
+    arrays: list[np.ndarray]  # One for each of the model's inputs, with the batch axis.
+    recipe: str | None = None  # In words, if the file is an image.
+
+
+def read_inputs(path: str | os.PathLike[str], infos: Sequence[TensorInfo], recipe: ImageRecipe) -> Inputs:
+    """One sample or batch. Only a raw file is known by its extension; arrays are never converted or unpickled."""
+    path = Path(path)
+    try:
+        if (arrays := _read_arrays(path, infos)) is not None:
+            return Inputs(arrays)
+        reader = ImageReader(_only_input(infos), recipe)
+        require(takes_any_batch(infos), f"the model takes {infos[0].summary()}, a fixed batch; give it as an array")
+    except OSError as error:
+        raise ValidationError(f"cannot read {path}: {error.strerror or error}") from None
+    except ValidationError as error:
+        raise ValidationError(f"{path}: {error}") from None
+    except _DAMAGE as error:
+        raise ValidationError(f"cannot read {path}: it is damaged ({error})") from None
+    return Inputs([reader(path)], reader.describe())
+
+
+def _read_arrays(path: Path, infos: Sequence[TensorInfo]) -> list[np.ndarray] | None:
+    """None if the file can only be an image."""
+    require(path.is_file() or path.is_dir() or not path.exists(), "it is a pipe or a device; give a file")
+    any_batch, size = takes_any_batch(infos), path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(len(npy.MAGIC_PREFIX))
+        file.seek(0)
+        require(start, "it is empty")
+        if start == npy.MAGIC_PREFIX:
+            return [_read_npy(file, size, _only_input(infos), any_batch)]
+        if path.suffix.lower() in _RAW_SUFFIXES:
+            return [_read_raw(file, size, _only_input(infos), any_batch)]
+        if start.startswith(_ZIP_MAGIC):
+            return _read_npz(file, infos, any_batch)
+    require(not start.startswith(b"\x80"), "it is a pickle, which is never loaded; write the array with np.save")
+    return None
+
+
+def _only_input(infos: Sequence[TensorInfo]) -> TensorInfo:
+    require(len(infos) == 1, f"the model has {len(infos)} inputs, so it needs an .npz with input_0, input_1, ...")
+    return infos[0]
+
+
+def _read_raw(file: IO[bytes], size: int, info: TensorInfo, any_batch: bool) -> np.ndarray:
+    each = info.size * info.dtype.itemsize
+    require(
+        size == each or (any_batch and each and size % each == 0),
+        f"it has {size:,} bytes, but {info.summary()} needs {each:,}{' for each sample' if any_batch else ''}",
+    )
+    _check_size(size)
+    values = np.frombuffer(file.read(), info.dtype.newbyteorder("<")).astype(info.dtype, copy=False)
+    return values.reshape((-1, *info.shape[1:]) if any_batch else info.shape)
+
+
+def _read_npz(file: IO[bytes], infos: Sequence[TensorInfo], any_batch: bool) -> list[np.ndarray]:
+    with zipfile.ZipFile(file) as archive:
+        members = {m.filename.removesuffix(".npy"): m for m in archive.infolist() if m.filename.endswith(".npy")}
+        names = [f"input_{index}" for index in range(len(infos))]
+        if len(members) == len(infos) == 1:
+            names = list(members)
+        require(set(names) <= set(members), f"it must hold the arrays {names}, but has {list(members)[:20]}")
+        arrays = []
+        for name, info in zip(names, infos, strict=True):
+            with archive.open(members[name]) as member:
+                arrays.append(_read_npy(member, members[name].file_size, info, any_batch, name))
+    if any_batch:
+        counts = [len(array) for array in arrays]
+        require(len(set(counts)) == 1, f"its arrays must have the same number of samples, got {counts}")
+    return arrays
+
+
+def _read_npy(file: IO[bytes], size: int, info: TensorInfo, any_batch: bool, name: str = "the array") -> np.ndarray:
+    """The header is checked first, so nothing is allocated for an array that would be refused."""
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    require(not dtype.hasobject, f"{name} holds Python objects, which are never unpickled; save {info.dtype} values")
+    if dtype.newbyteorder("=") != info.dtype:
+        cure = "model.inputs[i].quantize(x)" if info.quant and dtype.kind == "f" else f"x.astype(np.{info.dtype})"
+        raise ValidationError(f"{name} must be {info.dtype}, got {dtype.name}; arrays are never converted: save {cure}")
+    batch_shape = _with_batch_axis(shape, info, any_batch, name)
+    needed, left = math.prod(shape) * dtype.itemsize, size - file.tell()
+    require(needed <= left, f"{name} is cut short: it has {left:,} of its {needed:,} bytes")
+    _check_size(needed)
+    file.seek(0)
+    return np.asarray(npy.read_array(file, allow_pickle=False), info.dtype, order="C").reshape(batch_shape)
+
+
+def _with_batch_axis(shape: tuple[int, ...], info: TensorInfo, any_batch: bool, name: str) -> tuple[int, ...]:
+    batched = (1, *shape) if len(shape) == info.ndim - 1 else shape
+    if batched == info.shape or (any_batch and len(batched) == info.ndim and batched[1:] == info.shape[1:]):
+        require(not any_batch or batched[0] > 0, f"{name} has no samples: its shape is {shape}")
+        return batched
+    wanted = f"{info.shape[1:]} or ({', '.join(['N', *map(str, info.shape[1:])])})" if any_batch else info.shape
+    hint = ""
+    for source, target in (layouts.ACTIVATION_LAYOUTS, layouts.ACTIVATION_LAYOUTS[::-1]):
+        if len(batched) == 4 and layouts.convert_shape(batched, source, target)[1:] == info.shape[1:]:
+            hint = f"; it looks like {source}, and the model takes {target}"
+    raise ValidationError(f"{name} must have shape {wanted}, got {shape}{hint}")
+
+
+def _check_size(size: int) -> None:
+    require(size <= MAX_ARRAY_BYTES, f"it has {size:,} bytes, and the limit is {MAX_ARRAY_BYTES:,}; split the batch")

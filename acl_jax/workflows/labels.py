@@ -1,0 +1,126 @@
+"""Label files: the name of each of a model's classes."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from acl_jax.core.errors import ModelError, ValidationError, require
+from acl_jax.model.model import Model, compiled_graph
+from acl_jax.tflite.packed import packed_files
+from acl_jax.workflows import text as texts
+from acl_jax.workflows.text import Line, Pair
+
+_NAME_TITLES = ("displayname", "classname", "labelname", "name", "names", "description", "label", "labels", "class")
+_INDEX_TITLES = ("index", "idx", "classindex", "classid", "labelid", "id")
+_TITLES = (*_NAME_TITLES, "classes", "classnames", "category", "categories")
+_BACKGROUND = ("background", "dummy", "unlabeled", "none", "")  # The last is "???".
+_IMAGENET_CLASSES = 1000
+_SYNSET = re.compile(r"""^["']?n[0-9]{8}["']?[,;:\s]+""")
+
+Labels = Mapping[int, str]
+
+
+def read_labels(path: str | os.PathLike[str], classes: int | None) -> Labels:
+    """Names by class index. `classes` is the model's count, where it is known; a file that does not fit is refused."""
+    with texts.reading_text(path) as text:
+        return parse_labels(text, classes)
+
+
+def packed_labels(model: Model, classes: int | None) -> tuple[str, Labels] | None:
+    """The first label file that is packed in the model and fits it, with its name."""
+    record = compiled_graph(model).source.source
+    with suppress(ModelError):  # A model runs without its labels.
+        files = {} if record is None else packed_files(record)
+        for name in sorted(files, key=lambda name: "label" not in name.lower()):
+            if "label" in name.lower() or (classes and name.lower().endswith(".txt")):
+                with suppress(ValidationError):
+                    return name, parse_labels(texts.decode(files[name]), classes)
+    return None
+
+
+def parse_labels(text: str, classes: int | None) -> Labels:
+    lines = _json_lines(text) or texts.lines_of(text.strip("{}\r\n ") if text.startswith("{") else text)
+    lines = [line for line in lines if not line.text.startswith("# ")]
+    require(lines, "it has no labels")
+    if len(lines) == 1 and classes != 1:
+        return _fitted(max((texts.cells(lines[0].text, delimiter) for delimiter in ",;\t"), key=len), classes)
+    rows = texts.after_header(texts.find_pairs(lines, _NAME_TITLES, _INDEX_TITLES))
+    pairs = [row for row in rows if isinstance(row, Pair)]
+    if pairs and len(pairs) == len(rows) and not _are_names_with_numbers(pairs, len(lines), classes):
+        return _numbered(pairs, classes)
+    if 2 * len(pairs) > len(rows) > len(pairs) and _count_up(pairs):
+        stray = next(row for row in rows if isinstance(row, Line))
+        raise ValidationError(f"{stray} has no class index, but most lines do; give every line one, or none")
+    return _fitted([line.text for line in lines], classes)
+
+
+def _json_lines(text: str) -> list[Line]:
+    """A JSON list of names, or an object from index to name or to [synset, name], as the lines that say the same."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return []
+    if not isinstance(value, list | dict):
+        return []
+    lines = []
+    for number, (key, name) in enumerate(value.items() if isinstance(value, dict) else enumerate(value), start=1):
+        name = name[-1] if isinstance(name, list) and name else name
+        require(isinstance(name, str | int), "as JSON it must be a list of names, or an object from index to name")
+        lines.append(Line(number, f"{key}\t{name}"))
+    return lines
+
+
+def _count_up(pairs: Sequence[Pair]) -> bool:
+    """Whether the numbers look like indices: different from each other, and from about 0 with few gaps."""
+    indices = {pair.label for pair in pairs}
+    return len(indices) == len(pairs) and min(indices) in (0, 1) and max(indices) < 2 * len(pairs)
+
+
+def _are_names_with_numbers(pairs: Sequence[Pair], lines: int, classes: int | None) -> bool:
+    """Such as "30 km/h", "Boeing 747" or "class 3", where nothing but a space sets the number apart."""
+    if any(re.search(r"[,;:|\t]", pair.line.text) for pair in pairs):
+        return False
+    if len({pair.name for pair in pairs}) == 1:
+        return True
+    if min(pair.label for pair in pairs) > 1:
+        return lines == classes
+    return lines == classes and len(pairs) < lines and not _count_up(pairs)
+
+
+def _numbered(pairs: Sequence[Pair], classes: int | None) -> Labels:
+    by_index: dict[int, Pair] = {}
+    for pair in pairs:
+        first = by_index.setdefault(pair.label, pair)
+        require(first is pair, f"{first.line} and {pair.line} both name class {pair.label}")
+    indices = sorted(by_index)
+    from_zero = indices == list(range(len(pairs)))
+    from_one = indices == list(range(1, len(pairs) + 1)) and len(pairs) == classes
+    if from_zero or from_one:
+        return _fitted([by_index[index].name for index in indices], classes, may_have_header=False)
+    for pair in pairs:
+        is_class = pair.label >= 0 and (classes is None or pair.label < classes)
+        require(is_class, f"{pair.line} names class {pair.label}, but the model has {classes or 'no such'} classes")
+    return {index: _name(by_index[index].name) for index in indices}
+
+
+def _fitted(written: Sequence[str], classes: int | None, *, may_have_header: bool = True) -> Labels:
+    """Names in order, less a header, and with or without the background class as the model needs."""
+    names = [_name(name) for name in written]
+    has_title = all(texts.title_key(title) in (*_TITLES, "synset", "wnid") for title in re.split("[,;\t]", names[0]))
+    if may_have_header and has_title and (len(names) != classes or classes == _IMAGENET_CLASSES + 1):
+        names = names[1:]
+    if classes is not None and len(names) == classes + 1 and texts.title_key(names[0]) in _BACKGROUND:
+        names = names[1:]
+    elif (len(names), classes) == (_IMAGENET_CLASSES, _IMAGENET_CLASSES + 1):
+        require(texts.title_key(names[0]) not in _BACKGROUND, "it has background and 999 labels; the model has 1000")
+        names = ["background", *names]
+    if classes is not None and len(names) != classes:
+        cure = f"; if the first, {names[0][:80]!r}, is not a class, remove it" if len(names) > classes else ""
+        raise ValidationError(f"it has {len(names)} labels, but the model has {classes} classes{cure}")
+    return dict(enumerate(names))
+
+
+def _name(written: str) -> str:
+    return texts.unquoted(_SYNSET.sub("", written.lstrip(",;\t")))
