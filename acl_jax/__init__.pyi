@@ -26,6 +26,7 @@ from .ops.stages import configure as configure
 from .ops.stages import validate as validate
 from .quant.requantize import quantize_multiplier as quantize_multiplier
 from .quant.requantize import requantize as requantize
+from .workflows.evaluation import evaluate as evaluate
 from .workflows.images import read_image as read_image
 
 __version__: str

@@ -10,6 +10,7 @@ import acl_jax
 # In the order of `--help`. Each is the function `command` of the module of that name, and its docstring is its help.
 COMMANDS = [
     "run",
+    "eval",
     "inspect",
 ]
 

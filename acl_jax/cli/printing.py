@@ -3,7 +3,9 @@
 import json
 import math
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -31,6 +33,19 @@ def say(*lines: object) -> None:
 def note(*lines: object) -> None:
     """Print progress or a remark, each argument as one line."""
     print("\n".join(map(plain, lines)), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress_bar(title: str, total: int, *, visible: bool = True) -> Iterator[Callable[[int], None]]:
+    """A function that moves a bar on standard error by some steps. Only a terminal gets the bar."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    shown = visible and console.is_terminal
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not shown) as progress:
+        yield partial(progress.advance, progress.add_task(title, total=total))
 
 
 def print_table(

@@ -82,13 +82,13 @@ def _batches(
     import numpy as np
 
     from acl_jax.model.inputs import takes_any_batch
-    from acl_jax.workflows.inputs import read_inputs
+    from acl_jax.workflows.inputs import InputReader
     from acl_jax.workflows.predictions import samples_in_file
 
-    any_batch = takes_any_batch(model.inputs)
+    read, any_batch = InputReader(model.inputs, recipe), takes_any_batch(model.inputs)
     sources, parts = [], []
     for position, path in enumerate(paths, start=1):
-        found = read_inputs(path, model.inputs, recipe)
+        found = read(path)
         if found.recipe and not recipes:
             recipes.append(found.recipe)
             note(f"Image recipe: {found.recipe}")

@@ -37,6 +37,19 @@ def decode_image(path: str | os.PathLike[str], mode: str) -> Image.Image:
     raise ValidationError(f"cannot read {path}: {reason}")
 
 
+def has_image_contents(path: Path) -> bool:
+    """Whether the file starts as an image does. One that cannot be opened may be one, so decoding gets to say."""
+    if not path.is_file():
+        return False
+    try:
+        Image.open(path, formats=_FORMATS).close()
+    except UnidentifiedImageError:
+        return False
+    except Exception:
+        return True
+    return True
+
+
 def _in_mode(image: Image.Image, mode: str) -> Image.Image:
     require(image.mode != "F", "its pixels are floats, whose range is unknown; save it with 8 or 16 bits, or as .npy")
     if image.mode.startswith("I"):

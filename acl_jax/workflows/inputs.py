@@ -5,6 +5,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, NamedTuple
@@ -17,9 +18,11 @@ from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.limits import MAX_ARRAY_BYTES
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.model.inputs import takes_any_batch
+from acl_jax.workflows.decoding import has_image_contents
 from acl_jax.workflows.images import ImageReader, ImageRecipe
 
 _ZIP_MAGIC = b"PK"
+_PICKLE_MAGIC = b"\x80"
 _RAW_SUFFIXES = (".bin", ".raw")
 _DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
 
@@ -31,19 +34,34 @@ class Inputs(NamedTuple):
 
 def read_inputs(path: str | os.PathLike[str], infos: Sequence[TensorInfo], recipe: ImageRecipe) -> Inputs:
     """One sample or batch. Only a raw file is known by its extension; arrays are never converted or unpickled."""
-    path = Path(path)
-    try:
-        if (arrays := _read_arrays(path, infos)) is not None:
-            return Inputs(arrays)
-        reader = ImageReader(_only_input(infos), recipe)
-        require(takes_any_batch(infos), f"the model takes {infos[0].summary()}, a fixed batch; give it as an array")
-    except OSError as error:
-        raise ValidationError(f"cannot read {path}: {error.strerror or error}") from None
-    except ValidationError as error:
-        raise ValidationError(f"{path}: {error}") from None
-    except _DAMAGE as error:
-        raise ValidationError(f"cannot read {path}: it is damaged ({error})") from None
-    return Inputs([reader(path)], reader.describe())
+    return InputReader(infos, recipe)(Path(path))
+
+
+class InputReader:
+    """`read_inputs` for many files, from any thread."""
+
+    def __init__(self, infos: Sequence[TensorInfo], recipe: ImageRecipe) -> None:
+        self._infos, self._recipe = infos, recipe
+
+    def __call__(self, path: Path) -> Inputs:
+        try:
+            if (arrays := _read_arrays(path, self._infos)) is not None:
+                return Inputs(arrays)
+            reader = self._image_reader
+        except OSError as error:
+            raise ValidationError(f"cannot read {path}: {error.strerror or error}") from None
+        except ValidationError as error:
+            raise ValidationError(f"{path}: {error}") from None
+        except _DAMAGE as error:
+            raise ValidationError(f"cannot read {path}: it is damaged ({error})") from None
+        return Inputs([reader(path)], reader.describe())
+
+    @cached_property
+    def _image_reader(self) -> ImageReader:
+        info = _only_input(self._infos)
+        reader = ImageReader(info, self._recipe)
+        require(info.shape[0] == 1, f"the model takes {info.summary()}, a fixed batch; give it as an array")
+        return reader
 
 
 def _read_arrays(path: Path, infos: Sequence[TensorInfo]) -> list[np.ndarray] | None:
@@ -60,7 +78,9 @@ def _read_arrays(path: Path, infos: Sequence[TensorInfo]) -> list[np.ndarray] | 
             return [_read_raw(file, size, _only_input(infos), any_batch)]
         if start.startswith(_ZIP_MAGIC):
             return _read_npz(file, infos, any_batch)
-    require(not start.startswith(b"\x80"), "it is a pickle, which is never loaded; write the array with np.save")
+    require(not start.startswith(_PICKLE_MAGIC), "it is a pickle, which is never loaded; write the array with np.save")
+    if path.suffix.lower() in (".npy", ".npz"):
+        require(has_image_contents(path), "it is not a NumPy file; write it with np.save, or name raw values .bin")
     return None
 
 

@@ -1,0 +1,162 @@
+"""`acl-jax eval`: a classifier's accuracy and throughput over a folder."""
+
+import time
+import zlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from acl_jax.cli import cluster, options
+from acl_jax.cli.printing import note, print_json, print_table, progress_bar, say
+from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.limits import MIB
+
+if TYPE_CHECKING:
+    from acl_jax.model.model import Model
+    from acl_jax.workflows.datasets import Dataset
+    from acl_jax.workflows.evaluation import Scorer
+    from acl_jax.workflows.images import ImageRecipe
+
+_BATCH_BYTES_A_DEVICE = 16 * MIB
+_MOST_SAMPLES_A_DEVICE = 256
+_MOST_IGNORED_SHOWN = 5
+
+
+def command(
+    model_path: options.ModelPath,
+    folder: Annotated[
+        Path, typer.Argument(metavar="FOLDER", help="One subfolder a class, in sorted order.", readable=False)
+    ],
+    truth: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Lines of `name index`, in place of subfolders.", readable=False),
+    ] = None,
+    label_offset: Annotated[
+        int | None, typer.Option(metavar="N", help="Add N to every class index: 1 if class 0 is background.")
+    ] = None,
+    batch: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Samples at a time. Default: by the input's size.")
+    ] = None,
+    rounding: options.Rounding = None,
+    backends: options.Backends = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    crop: options.Crop = 1.0,
+    resize: options.Resize = "bilinear",
+    coordinator: cluster.Coordinator = None,
+    processes: cluster.Processes = None,
+    process_id: cluster.ProcessId = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure top-1 and top-5 accuracy, and throughput.
+
+    Files are streamed, and decoded while the model runs on all local devices. Unreadable ones are listed, and are
+    not counted in the accuracy. To use several processes or hosts, start the same command in each, with
+    --coordinator, --processes and its own --process-id; process 0 prints the totals.
+    """
+    import jax
+
+    from acl_jax.workflows.datasets import find_samples
+    from acl_jax.workflows.evaluation import Scorer
+    from acl_jax.workflows.processes import on_every_process
+
+    recipe = options.image_recipe(mean, std, crop, resize)
+
+    def evaluate_share() -> dict[str, Any]:
+        model = options.load_model(model_path, rounding, backends)
+        scorer = Scorer(model)
+        dataset = find_samples(folder, truth, scorer.classes, label_offset)
+        return _evaluate_share(model, scorer, dataset, recipe, batch)
+
+    with cluster.joined(coordinator, processes, process_id):
+        report = _totals(on_every_process(evaluate_share))
+    if jax.process_index() == 0:
+        (print_json if as_json else _show)({"model": model_path, **report})
+
+
+def _evaluate_share(
+    model: "Model", scorer: "Scorer", dataset: "Dataset", recipe: "ImageRecipe", batch: int | None
+) -> dict[str, Any]:
+    """The counts and times of this process, which takes every n-th sample."""
+    import jax
+
+    from acl_jax.workflows.inputs import InputReader
+    from acl_jax.workflows.streaming import BatchStream, one_sample
+
+    is_first = jax.process_index() == 0
+    if is_first:
+        _note_order(dataset.class_folders)
+    samples = dataset.samples[jax.process_index() :: jax.process_count()]
+    size = scorer.fixed_batch or min(batch or _default_batch(model, len(scorer.devices)), max(len(samples), 1))
+    read = InputReader(one_sample(model.inputs), recipe)
+    with progress_bar("Evaluating", len(samples), visible=is_first) as advance:
+        if samples:
+            scorer.compile(size)
+        stream = BatchStream(dataset.folder, samples, read, size, advance)
+        start = time.perf_counter()
+        accuracy = scorer.score(stream)
+    return {
+        "accuracy": vars(accuracy),
+        "seconds": {"decode": stream.seconds, "model": scorer.seconds, "overall": time.perf_counter() - start},
+        "devices": len(scorer.devices),
+        "rounding": model.rounding,
+        "recipe": stream.recipe,
+        "unreadable": stream.unreadable,
+        "ignored": dataset.ignored if is_first else [],
+        "checksum": zlib.crc32(ascii(dataset.samples).encode()),
+    }
+
+
+def _default_batch(model: "Model", devices: int) -> int:
+    sample_bytes = sum(info.size * info.dtype.itemsize for info in model.inputs)
+    fits = min(max(_BATCH_BYTES_A_DEVICE // max(sample_bytes, 1), 1), _MOST_SAMPLES_A_DEVICE)
+    return devices << (fits.bit_length() - 1)
+
+
+def _note_order(names: list[str]) -> None:
+    if all(name.isdecimal() for name in names) and names != sorted(names, key=int):
+        note(
+            f"Note: class folders are sorted as text ({', '.join(names[:4])}, ...), as Keras and torchvision do. "
+            "If their names are the class indices, pad them with zeros or use --truth."
+        )
+
+
+def _totals(shares: list[dict[str, Any]]) -> dict[str, Any]:
+    from acl_jax.workflows.evaluation import Accuracy
+
+    require(len({share["checksum"] for share in shares}) == 1, "the processes did not all find the same samples")
+    accuracy = sum((Accuracy(**share["accuracy"]) for share in shares), Accuracy())
+    unreadable = sorted(pair for share in shares for pair in share["unreadable"].items())
+    if not accuracy.count:
+        raise ValidationError(f"none of the {len(unreadable):,} files can be read; the first: {unreadable[0][1]}")
+    seconds = {part: max(share["seconds"][part] for share in shares) for part in shares[0]["seconds"]}
+    return {
+        "rounding": shares[0]["rounding"],
+        "recipe": next(filter(None, (share["recipe"] for share in shares)), None),
+        "top1": accuracy.top1,
+        "top5": accuracy.top5,
+        **vars(accuracy),
+        "seconds": seconds["overall"],
+        "samples_per_second": {part: accuracy.count / spent for part, spent in seconds.items()},
+        "processes": len(shares),
+        "devices": sum(share["devices"] for share in shares),
+        "unreadable": [{"file": name, "reason": reason} for name, reason in unreadable],
+        "ignored": shares[0]["ignored"],
+    }
+
+
+def _show(report: dict[str, Any]) -> None:
+    if report["recipe"]:
+        note(f"Image recipe: {report['recipe']}")
+    rows = [
+        (f"Top-{k}", f"{report[f'top{k}']:.2%}", f"{report[f'top{k}_count']:,} of {report['count']:,}") for k in (1, 5)
+    ]
+    rows += [(part.title(), f"{rate:,.0f}", "samples/s") for part, rate in report["samples_per_second"].items()]
+    rows += [(name.title(), str(report[name]), "") for name in ("devices", "processes")]
+    print_table(None, rows, right=[1])
+    if unreadable := report["unreadable"]:
+        say(f"Unreadable, and not counted: {len(unreadable):,}", *(f"  {file['reason']}" for file in unreadable))
+    if ignored := report["ignored"]:
+        shown = ", ".join(ignored[:_MOST_IGNORED_SHOWN]) + ", ..." * (len(ignored) > _MOST_IGNORED_SHOWN)
+        say(f"Ignored, as not samples of a class: {len(ignored):,} ({shown})")

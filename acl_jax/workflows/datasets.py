@@ -1,0 +1,120 @@
+"""A labelled set of files: one subfolder a class, or a folder and a truth file."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from acl_jax.core.errors import ValidationError, require
+from acl_jax.workflows import text as texts
+from acl_jax.workflows.decoding import has_image_contents
+from acl_jax.workflows.text import Line, Pair
+
+# A file with one of these is meant as a sample, so if it cannot be read that is reported as a fault.
+_SAMPLE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|p[pgbn]m|hei[cf]|avif|np[yz]|bin|raw)\b", re.I)
+_HIDDEN_PREFIXES = (".", "__MACOSX", "@eaDir")
+_NAME_TITLES = ("filename", "file", "filepath", "path", "image", "imagename", "imagepath", "name")
+_INDEX_TITLES = ("label", "labelid", "classid", "classindex", "class", "target", "index")
+_MANY_CLASSES = 100  # Using every class but the last is then no accident.
+
+
+class Sample(NamedTuple):
+    name: str  # Relative to the folder.
+    label: int
+
+
+@dataclass
+class Dataset:
+    folder: Path
+    samples: list[Sample] = field(default_factory=list)
+    class_folders: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)  # What is in the folder but is no sample; not hidden files.
+
+
+def find_samples(folder: Path, truth: Path | None, classes: int, label_offset: int | None) -> Dataset:
+    """The samples, in a fixed order, with `label_offset` added. Giving an offset allows fewer classes than `classes`."""
+    require(folder.is_dir(), f"{folder} is not a folder" if folder.exists() else f"there is no folder {folder}")
+    if truth is None:
+        return _from_subfolders(folder, classes, label_offset)
+    with texts.reading_text(truth) as text:
+        return _from_truth(folder, parse_truth(text), classes, label_offset)
+
+
+def _from_subfolders(folder: Path, classes: int, label_offset: int | None) -> Dataset:
+    dataset, offset = Dataset(folder), label_offset or 0
+    for entry in _visible_entries(folder):
+        (dataset.class_folders if entry.is_dir() else dataset.ignored).append(entry.name)
+    found = len(dataset.class_folders)
+    require(found, f"{folder} has no subfolders; put each class in one, or list the classes with --truth")
+    if (label_offset is None and found != classes) or not 0 <= offset <= classes - found:
+        cure = f"no --label-offset can fit them; the last is {dataset.class_folders[-1]!r}"
+        if found <= classes:
+            cure = f"give the first folder's class index, 0 to {classes - found}, as --label-offset"
+            cure += " (1 if class 0 is background)" * (found == classes - 1)
+        raise ValidationError(f"{folder} has {found} class folders and the model has {classes} classes; {cure}")
+    for label, class_folder in enumerate(dataset.class_folders, start=offset):
+        for path in _files_below(folder / class_folder):
+            name = str(path.relative_to(folder))
+            if _SAMPLE_SUFFIX.fullmatch(path.suffix) or has_image_contents(path):
+                dataset.samples.append(Sample(name, label))
+            else:
+                dataset.ignored.append(name)
+    require(dataset.samples, f"the subfolders of {folder} have no images or arrays")
+    return dataset
+
+
+def _visible_entries(folder: Path) -> list[Path]:
+    return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(_HIDDEN_PREFIXES)]  # noqa: PTH208
+
+
+def _files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links to folders are followed, except back to a folder that is being listed."""
+    above = (*above, folder.resolve())
+    for entry in _visible_entries(folder):
+        if not entry.is_dir():
+            yield entry
+        elif not any(place.is_relative_to(entry.resolve()) for place in above):
+            yield from _files_below(entry, above)
+
+
+def parse_truth(text: str) -> list[Pair]:
+    """Each file's name and class index."""
+    lines = [line for line in texts.lines_of(text) if not line.text.startswith("# ")]
+    rows = texts.find_pairs(lines, _NAME_TITLES, _INDEX_TITLES)
+    body = texts.after_header(rows)
+    # A line that names a sample is no header, wherever it stands.
+    strays = [row for row in rows if isinstance(row, Line) and _SAMPLE_SUFFIX.search(row.text)]
+    strays += [row for row in body if isinstance(row, Line)]
+    if strays:
+        raise ValidationError(f"{min(strays)} must be a file's name and its class index, as in 'cat_01.jpg 3'")
+    require(body, "it lists no files")
+    return [row for row in body if isinstance(row, Pair)]
+
+
+def _from_truth(folder: Path, pairs: list[Pair], classes: int, label_offset: int | None) -> Dataset:
+    offset, labels = label_offset or 0, {pair.label for pair in pairs}
+    if label_offset is None and classes > _MANY_CLASSES and labels == set(range(classes - 1)):
+        raise ValidationError(
+            f"it has {len(labels)} classes and the model has {classes}; "
+            "give --label-offset 1 if the model's class 0 is background, or else --label-offset 0"
+        )
+    by_name: dict[str, Pair] = {}
+    for pair in pairs:
+        if not 0 <= pair.label + offset < classes:
+            raise ValidationError(
+                f"{pair.line} gives class {pair.label + offset}, but the model has classes 0 to {classes - 1}; "
+                "--label-offset N adds N to every index"
+            )
+        first = by_name.setdefault(_as_on_disk(folder, pair.name), pair)
+        if first is not pair:
+            raise ValidationError(f"{first.line} and {pair.line} name the same file; remove one")
+    return Dataset(folder, [Sample(name, pair.label + offset) for name, pair in by_name.items()])
+
+
+def _as_on_disk(folder: Path, name: str) -> str:
+    """Windows writes backslashes, and macOS stores an accent apart from its letter."""
+    forms = (unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))
+    return next((form for form in (name, *forms) if os.path.lexists(folder / form)), name)
