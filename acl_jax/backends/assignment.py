@@ -32,6 +32,15 @@ class Optimization:
     rewrites: tuple[Rewrite, ...]
     refusals: tuple[Refusal, ...]
 
+    def successors(self) -> dict[Node, Node | None]:
+        """For each node of the source, in order, the node that now does its work; None if it needs no work."""
+        by_name: dict[str, Node | None] = {node.name: node for node in self.graph.nodes}
+        for rewrite in reversed(self.rewrites):
+            kept = {node.name for node in rewrite.new}
+            heir = by_name[rewrite.new[-1].name] if rewrite.new else None
+            by_name.update({node.name: heir for node in rewrite.old if node.name not in kept})
+        return {node: by_name[node.name] for node in self.source.nodes}
+
 
 def backend_names(backends: Sequence[str] | str | None) -> tuple[str, ...]:
     """The order of preference. By default it is the backend that matches the device, then "reference"."""

@@ -7,9 +7,30 @@ from acl_jax.backends.backend import Backend
 from acl_jax.backends.neon_support import objection
 from acl_jax.backends.views import Stage, Views, from_rule
 from acl_jax.core.errors import ValidationError
-from acl_jax.graph.editor import Editor
+from acl_jax.graph.editor import Editor, Substitution
 from acl_jax.graph.ir import Node
+from acl_jax.graph.kernel import distinct_axes
 from acl_jax.graph.rewrites.fusion import fuse_activation
+from acl_jax.ops.layer import INTEGER_TYPES
+
+
+def split_reduction(editor: Editor, node: Node) -> Substitution | None:
+    """ACL reduces one axis at a time. A sum or a product stays whole if splitting it could change an integer."""
+    if node.kind not in ("max", "min", "prod", "sum"):
+        return None
+    info = editor.input_info(node)
+    axes = distinct_axes(node.options["axes"], info)
+    rounds_each_step = info.dtype in INTEGER_TYPES or node.outputs[0] in editor.quantized_later
+    if len(axes) < 2 or (node.kind in ("prod", "sum") and rounds_each_step):
+        return None
+    chain, tensor = [], node.inputs[0]
+    for axis in reversed(axes):  # So that dropping an axis does not renumber those to come.
+        kept = (1,) if node.options.get("keepdims") else ()
+        info = replace(info, shape=(*info.shape[:axis], *kept, *info.shape[axis + 1 :]), layout=None)
+        result = node.outputs[0] if axis == axes[0] else editor.add_tensor(info)
+        chain.append(Node(node.kind, f"{node.name}-axis-{axis}", (tensor,), (result,), {**node.options, "axes": axis}))
+        tensor = result
+    return Substitution((node,), tuple(chain))
 
 
 def delete_reshapes(editor: Editor, nodes: Sequence[Node]) -> Views:
@@ -36,5 +57,8 @@ def _is_needless(editor: Editor, reshape: Node) -> bool:
 
 
 NEON = Backend(
-    "neon", "cpu", stages=(from_rule(fuse_activation), Stage("delete_reshapes", delete_reshapes)), objection=objection
+    "neon",
+    "cpu",
+    stages=(from_rule(fuse_activation), from_rule(split_reduction), Stage("delete_reshapes", delete_reshapes)),
+    objection=objection,
 )

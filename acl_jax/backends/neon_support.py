@@ -1,7 +1,5 @@
 """Which nodes Arm NN's CpuAcc backend accepts, as it asks ACL 24.11 on an AArch64 CPU."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from acl_jax.core.activation import Activation, as_activation
@@ -17,17 +15,20 @@ from acl_jax.ops.pooling import Pooling
 from acl_jax.ops.weighted import WeightedLayer
 from acl_jax.quant.rounding import Rounding
 
+_NO_WORKLOAD = ("broadcast_to", "ceil", "detection_postprocess", "shape", "where")
+_NOT_QUANTIZED = ("div", "floor_div", "l2_normalize")
 _MOST_AXES = 6
-_AT_MOST_4_AXES = ("concatenate", "mean", "pad", "softmax", "transpose")
+_AT_MOST_4_AXES = ("log_softmax", "mean", "pad", "softmax", "transpose")
 _TAKE_BFLOAT16 = ("conv2d", "pad", "reshape", "transpose")
 _LAYERS = ("conv2d", "depthwise_conv2d", "fully_connected", "pool2d")
 
 
 def objection(node: Node, graph: Graph, rounding: Rounding) -> str | None:
     """Why CpuAcc would refuse a node, or None."""
-    infos = [graph.tensors[tensor] for tensor in (*node.inputs, *node.outputs) if tensor is not None]
-    for info in infos:
-        if reason := _why_not_tensor(node.kind, info):
+    if node.kind in _NO_WORKLOAD:
+        return f"CpuAcc has no {node.kind} layer"
+    for tensor in (*node.inputs, *node.outputs):
+        if tensor is not None and (reason := _why_not_tensor(node.kind, graph.tensors[tensor])):
             return reason
     if node.kind in _LAYERS:
         plan = kernel_of(node, graph, rounding).plan
@@ -36,13 +37,18 @@ def objection(node: Node, graph: Graph, rounding: Rounding) -> str | None:
             return _why_not_pool(plan.layer)
         assert isinstance(plan.layer, WeightedLayer)
         return _why_not_weighted(plan.layer)
-    check = _CHECKS.get(node.kind)
-    return check(node, infos[0], graph.tensors[node.outputs[0]]) if check else None
+    output = graph.tensors[node.outputs[0]]
+    if node.kind == "activation":
+        return _why_not_function(as_activation(node.options["function"]), output)
+    if node.kind == "softmax" and output.dtype == np.int8:  # For uint8, Arm NN overwrites the quantization instead.
+        return _why_not_range("softmax", output, 1 / 256, 0)
+    return None
 
 
 def _why_not_tensor(kind: str, info: TensorInfo) -> str | None:
-    if info.dtype == np.float64 or (info.dtype.name == "bfloat16" and kind not in _TAKE_BFLOAT16):
-        return f"ACL has no {info.dtype} form of it"
+    lacks_bfloat16 = info.dtype.name == "bfloat16" and kind not in _TAKE_BFLOAT16
+    if info.dtype == np.float64 or lacks_bfloat16 or (info.dtype in INTEGER_TYPES and kind in _NOT_QUANTIZED):
+        return f"ACL has no {kind} for {info.dtype}"
     most = 4 if kind in _AT_MOST_4_AXES else _MOST_AXES
     return f"ACL takes at most {most} axes, got {info.summary()}" if info.ndim > most else None
 
@@ -91,18 +97,3 @@ def _why_not_range(name: str, output: TensorInfo, scale: float, steps_below_zero
     """For the functions whose quantized output ACL fixes."""
     needed = Quantization(scale, np.iinfo(output.dtype).min + steps_below_zero)
     return None if output.quant == needed else f"the output of {name} must have {needed}, got {output.quant}"
-
-
-def _why_not_activation(node: Node, x: TensorInfo, output: TensorInfo) -> str | None:
-    return _why_not_function(as_activation(node.options["function"]), output)
-
-
-def _why_not_softmax(node: Node, x: TensorInfo, output: TensorInfo) -> str | None:
-    # Arm NN overwrites a uint8 softmax's quantization with the one that ACL needs.
-    return _why_not_range("softmax", output, 1 / 256, 0) if output.dtype == np.int8 else None
-
-
-_CHECKS: dict[str, Callable[[Node, TensorInfo, TensorInfo], str | None]] = {
-    "activation": _why_not_activation,
-    "softmax": _why_not_softmax,
-}

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -88,6 +89,12 @@ class Editor:
     def kernel(self, node: Node) -> Kernel:
         """The node's plainest form, with its options resolved."""
         return kernel_of(node, self.scope, self.rounding)
+
+    def layer(self, node: Node) -> Any:
+        """The `Layer` of a convolution, a pool or a fully connected node."""
+        plan = self.kernel(node).plan
+        assert plan is not None
+        return plan.layer
 
     def add_tensor(self, info: TensorInfo, value: np.ndarray | None = None) -> int:
         """A new tensor, which is a constant if it has a value. It is dropped again if no node comes to use it."""

@@ -2,10 +2,11 @@
 
 from acl_jax.graph.builder.elementwise import ElementwiseMethods
 from acl_jax.graph.builder.layers import LayerMethods
+from acl_jax.graph.builder.reductions import ReductionMethods
 from acl_jax.graph.builder.shapes import ShapeMethods
 
 
-class GraphBuilder(LayerMethods, ElementwiseMethods, ShapeMethods):
+class GraphBuilder(LayerMethods, ElementwiseMethods, ReductionMethods, ShapeMethods):
     """Describes a network node by node. Each method checks its arguments at once, and returns the node's output.
 
     An operand is an earlier result, or a constant: an array, or a `Tensor` if it has a quantization or a layout. A

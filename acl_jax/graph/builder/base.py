@@ -18,6 +18,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kernel import Context
 from acl_jax.graph.kinds import KINDS
+from acl_jax.ops.layer import FLOAT_TYPES
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +31,11 @@ class Value:
 
 
 Source: TypeAlias = Value | Tensor | ArrayLike
+Axes: TypeAlias = int | Sequence[int]
+Widths: TypeAlias = Sequence[Sequence[int]]
 Quant: TypeAlias = Quantization | None
 
+_TAKE_INDICES = ("gather", "gather_nd")
 _signature = cache(inspect.signature)
 
 
@@ -75,7 +79,7 @@ class BuilderBase:
         require(name not in self._nodes, f"name must be new, but there is already a node {name!r}")
         options = {key: _frozen(option) for key, option in options.items()}
         try:
-            constants, infos = self._operands(operands)
+            constants, infos = self._operands(kind, operands)
             results = _outputs(kind, infos, out_quant, options)
         except ValidationError as error:
             raise ValidationError(f"{name}: {error}") from None
@@ -88,12 +92,13 @@ class BuilderBase:
         return outputs
 
     def _operands(
-        self, operands: Sequence[Source | None]
+        self, kind: str, operands: Sequence[Source | None]
     ) -> tuple[dict[int, tuple[TensorInfo, np.ndarray]], list[TensorInfo | None]]:
         """(the new constants, by position; every operand's description)."""
         require(is_sequence(operands), f"the operands must be a list or a tuple, got {type(operands).__name__}")
         known = {i: self._own(f"operand {i}", x).info for i, x in enumerate(operands) if isinstance(x, Value)}
-        like = next((info for info in known.values() if info.dtype != bool), None)
+        numbers = (info for info in known.values() if info.dtype != bool)
+        like = None if kind in _TAKE_INDICES else next(numbers, None)
         constants = {
             i: _as_constant(f"operand {i}", operand, like)
             for i, operand in enumerate(operands)
@@ -152,7 +157,7 @@ def _as_constant(name: str, operand: object, like: TensorInfo | None) -> tuple[T
     if array.dtype.kind in "OSUcmM":
         raise ValidationError(f"{name} must be an array or a Tensor of known numbers, got {type(operand).__name__}")
     dtype = jax.dtypes.canonicalize_dtype(native(array).dtype)
-    if not hasattr(operand, "dtype") and like and array.dtype.kind == "f" and like.dtype.kind not in "iu":
+    if not hasattr(operand, "dtype") and like and array.dtype != bool and like.dtype in FLOAT_TYPES:
         dtype = like.dtype
     array = array.astype(dtype, copy=False)
     array.flags.writeable = False

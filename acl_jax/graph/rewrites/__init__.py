@@ -1,7 +1,7 @@
 """The rewrites that come before backends are assigned. None of them changes a bit of an integer result."""
 
 from acl_jax.graph.editor import Editor
-from acl_jax.graph.rewrites import broadcasting, constants, padding, shapes
+from acl_jax.graph.rewrites import broadcasting, constants, fusion, padding, shapes
 from acl_jax.graph.rewrites.driver import Rule, Veto, rewrite
 
 GENERIC_RULES: tuple[Rule, ...] = (
@@ -15,12 +15,14 @@ GENERIC_RULES: tuple[Rule, ...] = (
     shapes.drop_identity_reshape,
     padding.fold_pad_into_convolution,
     padding.fold_pad_into_pool,
+    shapes.transpose_and_batch_to_space,
+    fusion.fuse_batch_norm,
 )
 
 
 def simplify(editor: Editor, veto: Veto) -> None:
     """Apply the generic rules. `veto` can stop a substitution that would not suit the backends."""
-    rewrite(editor, (constants.remove_dead_node, broadcasting.add_broadcast_reshape), veto)
+    rewrite(editor, (constants.remove_dead_node, constants.fold_shape, broadcasting.add_broadcast_reshape), veto)
     constants.fold_constants(editor)
     rewrite(editor, GENERIC_RULES, veto)
     constants.fold_constants(editor)  # Transposes may have moved up to constants.

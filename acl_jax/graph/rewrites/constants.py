@@ -20,6 +20,13 @@ def remove_dead_node(editor: Editor, node: Node) -> Substitution | None:
     return None if is_needed else Substitution((node,))
 
 
+def fold_shape(editor: Editor, node: Node) -> Substitution | None:
+    if node.kind != "shape":
+        return None
+    sizes = np.array(editor.input_info(node).shape, editor.output_info(node).dtype)
+    return Substitution((node,), constants={node.outputs[0]: sizes})
+
+
 def fold_constants(editor: Editor) -> None:
     """Compute every node that depends on no input. Those that need XLA share one program."""
     compiled: list[Node] = []

@@ -1,6 +1,10 @@
 """Node kinds that the rewrites treat alike."""
 
+# They end with an activation function.
+ARITHMETIC = ("add", "div", "mul", "sub")
+COMPARISONS = ("equal", "greater", "greater_equal", "less", "less_equal", "not_equal")
 # Two operands, joined by NumPy's broadcasting.
-BINARY = frozenset({"add"})
+BINARY = (*ARITHMETIC, *COMPARISONS, "floor_div", "maximum", "minimum", "power", "prelu", "squared_difference")
+UNARY = ("abs", "activation", "ceil", "exp", "log", "logical_not", "neg", "rsqrt", "sin", "sqrt", "square")
 # Each element of the result comes from the operands' elements in the same place.
-ELEMENTWISE = BINARY | {"activation", "dequantize", "quantize"}
+ELEMENTWISE = (*BINARY, *UNARY, "cast", "dequantize", "quantize")

@@ -2,12 +2,42 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from acl_jax.core import layout as layouts
 from acl_jax.core.activation import IDENTITY, as_activation
+from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.editor import Editor, Substitution
 from acl_jax.graph.ir import Node
+from acl_jax.graph.rewrites.families import ARITHMETIC
 from acl_jax.ops.layer import FLOAT_TYPES
 
-_TAKE_AN_ACTIVATION = ("conv2d", "depthwise_conv2d", "fully_connected", "add")
+_TAKE_AN_ACTIVATION = ("conv2d", "depthwise_conv2d", "fully_connected", *ARITHMETIC)
+
+
+def fuse_batch_norm(editor: Editor, node: Node) -> Substitution | None:
+    """With k = gamma / sqrt(variance + epsilon), the weights become k * w and the bias k * (bias - mean) + beta."""
+    conv = editor.private_producer(node.inputs[0], "conv2d", "depthwise_conv2d") if node.kind == "batch_norm" else None
+    if conv is None or _has_activation(conv) or node.outputs[0] in editor.quantized_later:
+        return None
+    parameters = [tensor for tensor in (*node.inputs[1:], *conv.inputs[1:]) if tensor is not None]
+    if not all(tensor in editor.constants for tensor in parameters):
+        return None
+    mean, variance, gamma, beta, w, *bias = (editor.constants[tensor].astype(np.float64) for tensor in parameters)
+    layer = editor.layer(conv)
+    with np.errstate(all="ignore"):
+        factor = gamma / np.sqrt(variance + node.options["epsilon"])
+        new_w = (w * factor.reshape(layouts.arrange(layer.weights_layout, 1, O=-1))).astype(layer.w.dtype)
+        new_bias = ((sum(bias) - mean) * factor + beta).astype(layer.w.dtype)
+    if not (np.isfinite(new_w).all() and np.isfinite(new_bias).all()):  # Half types overflow early.
+        return None
+    inputs = (
+        conv.inputs[0],
+        editor.add_tensor(editor.input_info(conv, 1), new_w),
+        editor.add_tensor(TensorInfo(new_bias.shape, new_bias.dtype), new_bias),
+    )
+    name = f"fused-{node.name}-into-{conv.name}"
+    return Substitution((conv, node), (replace(conv, name=name, inputs=inputs, outputs=node.outputs),))
 
 
 def fuse_activation(editor: Editor, node: Node) -> Substitution | None:

@@ -18,7 +18,7 @@ from acl_jax.ops.pooling import Pooling
 def fold_pad_into_convolution(editor: Editor, node: Node) -> Substitution | None:
     if node.kind not in ("conv2d", "depthwise_conv2d") or not (pad := _plain_pad_before(editor, node)):
         return None
-    layer = _layer(editor, node)
+    layer = editor.layer(node)
     geometry = _merged_geometry(editor, pad, layer)
     if geometry is None or _fill(editor, pad) != layer.x.zero_point:
         return None
@@ -42,7 +42,7 @@ def is_quantized_nhwc_average(layer: Pooling) -> bool:
 def _fold_into_pool(editor: Editor, node: Node, *, quantized_average: bool) -> Substitution | None:
     if node.kind != "pool2d" or not (pad := _plain_pad_before(editor, node)):
         return None
-    layer = _layer(editor, node)
+    layer = editor.layer(node)
     geometry = _merged_geometry(editor, pad, layer)
     if geometry is None or is_quantized_nhwc_average(layer) != quantized_average:
         return None
@@ -62,16 +62,10 @@ def _fold_into_pool(editor: Editor, node: Node, *, quantized_average: bool) -> S
 def _plain_pad_before(editor: Editor, node: Node) -> Node | None:
     """A pad for this node alone that adds one known value, and keeps the meaning of the others."""
     pad = editor.private_producer(node.inputs[0], "pad")
-    if pad is None or pad.options.get("mode", "constant") != "constant" or any(t is not None for t in pad.inputs[1:]):
+    if pad is None or pad.options.get("mode", "constant") != "constant":
         return None
     before, after = editor.input_info(pad), editor.output_info(pad)
     return pad if before.quant == after.quant and before.size else None
-
-
-def _layer(editor: Editor, node: Node) -> Any:
-    plan = editor.kernel(node).plan
-    assert plan is not None
-    return plan.layer
 
 
 def _fill(editor: Editor, pad: Node) -> Any:

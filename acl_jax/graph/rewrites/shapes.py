@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from acl_jax.core.layout import NHWC
+import numpy as np
+
+from acl_jax.core.layout import NCHW, NHWC, permutation
 from acl_jax.graph.editor import Editor, Substitution
 from acl_jax.graph.ir import Node
 from acl_jax.graph.rewrites.families import ELEMENTWISE
@@ -62,6 +64,20 @@ def drop_identity_reshape(editor: Editor, node: Node) -> Substitution | None:
     if node.kind != "reshape" or not _can_alias(editor, node.outputs[0], _source(node)):
         return None
     return Substitution((node,), aliases={node.outputs[0]: _source(node)})
+
+
+def transpose_and_batch_to_space(editor: Editor, node: Node) -> Substitution | None:
+    """Converters spell `depth_to_space` for one channel as channels moved to the batch, and the batch to space."""
+    first = editor.private_producer(node.inputs[0], "transpose") if node.kind == "batch_to_space" else None
+    if first is None or axes_of(first) != permutation(NHWC, "CHWN"):
+        return None
+    image, between, block = editor.input_info(first), editor.output_info(first), tuple(node.options["block"])
+    batch, _, _, channels = image.shape
+    is_square = block == (block[0], block[0]) and not np.any(node.options.get("crops") or 0)
+    if not is_square or (batch, channels) != (1, block[0] ** 2) or image.layout == NCHW or image.quant != between.quant:
+        return None
+    merged = replace(node, kind="depth_to_space", inputs=first.inputs, options={"block": block[0]})
+    return Substitution((first, node), (merged,))
 
 
 def axes_of(transpose: Node) -> tuple[int, ...]:
