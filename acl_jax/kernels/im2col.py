@@ -1,5 +1,6 @@
 """Images to matrices and back, so that a convolution becomes one matrix product."""
 
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,6 +9,8 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import Pair
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NHWC
+from acl_jax.core.primitives import by_platform
+from acl_jax.kernels.cpu_copies import im2col_in_one_loop
 from acl_jax.kernels.taps import pad_image, taps
 
 
@@ -18,6 +21,14 @@ def column_order(layout: str) -> str:
 
 def im2col(x: Any, geometry: Geometry, layout: str, fill: Any = 0) -> Any:
     """[N, OH*OW, K]: a row for each output pixel, holding what its kernel covers. Outside taps hold `fill`."""
+    from_slices = partial(_from_slices, geometry=geometry, layout=layout, fill=fill)
+    if x.dtype.itemsize == 1 and layout == NHWC and geometry.dilation == (1, 1):
+        forms = {"cpu": lambda x: im2col_in_one_loop(pad_image(x, geometry, NHWC, fill), geometry)}
+        return by_platform(forms | {"default": from_slices}, x)
+    return from_slices(x)
+
+
+def _from_slices(x: Any, geometry: Geometry, layout: str, fill: Any) -> Any:
     rows, cols = geometry.spans
     patches = pad_image(layouts.convert(x, layout, NHWC), geometry, NHWC, fill)
     # Columns first and then rows takes KH + KW slices, not KH * KW, and the later ones copy longer runs.

@@ -7,6 +7,11 @@ from jax import lax
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry, Span
+from acl_jax.core.primitives import by_platform
+from acl_jax.kernels.cpu_copies import pad_into_buffer
+
+# With fewer channels than this, a CPU does not vectorise the loop that makes an 8-bit image and pads it.
+_NARROW_CHANNELS = 16
 
 
 def pad_image(x: Any, geometry: Geometry, layout: str, value: Any = 0) -> Any:
@@ -14,7 +19,13 @@ def pad_image(x: Any, geometry: Geometry, layout: str, value: Any = 0) -> Any:
     rows, cols = ((span.before, max(0, span.overhang), 0) for span in geometry.spans)
     if not any(rows + cols):
         return x
-    return lax.pad(x, np.asarray(value, x.dtype), layouts.arrange(layout, (0, 0, 0), H=rows, W=cols))
+
+    def pad(x: Any) -> Any:
+        return lax.pad(x, np.asarray(value, x.dtype), layouts.arrange(layout, (0, 0, 0), H=rows, W=cols))
+
+    if x.dtype.itemsize == 1 and layout == layouts.NHWC and x.shape[-1] < _NARROW_CHANNELS:
+        return by_platform({"cpu": lambda x: pad_into_buffer(x, geometry, value), "default": pad}, x)
+    return pad(x)
 
 
 def tap(padded: Any, span: Span, index: Any, axis: int) -> Any:
