@@ -34,6 +34,7 @@ _FUNCTIONS = {
     "soft_relu": _Function(lambda x, a, b: jax.nn.softplus(x)),
     "elu": _Function(lambda x, a, b: jax.nn.elu(x, a), {"a": 1.0}),
     "gelu": _Function(lambda x, a, b: jax.nn.gelu(x, approximate=False)),
+    "gelu_tanh": _Function(lambda x, a, b: jax.nn.gelu(x, approximate=True)),
     "swish": _Function(lambda x, a, b: x * jax.nn.sigmoid(a * x), {"a": 1.0}),
     "hard_swish": _Function(lambda x, a, b: jax.nn.hard_swish(x)),
     "logistic": _Function(lambda x, a, b: jax.nn.sigmoid(x)),

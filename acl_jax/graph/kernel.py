@@ -5,19 +5,27 @@ the outputs' descriptions and says how to compute them, so that the shape rule a
 for every node whenever a graph is built or checked, so anything costly belongs inside `run` or `pack`.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from jax.typing import DTypeLike
 
-from acl_jax.core.errors import ValidationError
+from acl_jax.core.arguments import axis_index, is_integer, is_sequence
+from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.ops.plan import Plan
 from acl_jax.quant.rounding import ROUNDINGS, Rounding
+
+INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+
+_MOST_ELEMENTS = 2**31 - 1  # Positions in a tensor are int32.
+_MOST_AXES = 8
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,7 @@ class Context:
         """An output that resembles an input. It keeps the input's quantization unless the context has one."""
         dtype = like.dtype if dtype is None else np.dtype(dtype)
         shape = like.shape if shape is None else shape
+        require_addressable(shape)
         quant = (self.out_quant or (like.quant if dtype == like.dtype else None)) if dtype.kind in "iu" else None
         return TensorInfo(shape, dtype, like.layout if len(shape) == like.ndim else None, quant)
 
@@ -74,3 +83,42 @@ def single_quant(name: str, info: TensorInfo) -> Quantization:
     if info.quant is None or info.quant.axis is not None:
         raise ValidationError(f"{name} is {info.dtype}, so it needs a quantization with one scale; got {info.quant}")
     return info.quant
+
+
+def require_number(name: str, info: TensorInfo) -> None:
+    """Raise unless the tensor stands for real numbers or has an index type."""
+    require_type(name, info, FLOAT_TYPES + INTEGER_TYPES + INDEX_TYPES)
+    if info.dtype in INTEGER_TYPES:
+        single_quant(name, info)
+
+
+def require_addressable(shape: Sequence[int]) -> None:
+    require(
+        len(shape) <= _MOST_AXES and math.prod(max(int(size), 1) for size in shape) <= _MOST_ELEMENTS,
+        f"a tensor can have at most {_MOST_AXES} axes and {_MOST_ELEMENTS} elements, got shape {tuple(shape)}",
+    )
+
+
+def broadcast_shape(what: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except (ValueError, RuntimeError):
+        raise ValidationError(f"{what} must broadcast, got shapes {' and '.join(map(str, shapes))}") from None
+
+
+def integers(name: str, value: object, *, minimum: int, length: int | None = None) -> tuple[int, ...]:
+    if not is_sequence(value, length) or not all(is_integer(item) and item >= minimum for item in value):
+        count = "a sequence of" if length is None else length
+        raise ValidationError(f"{name} must be {count} integers of at least {minimum}, got {value!r}")
+    return tuple(map(int, value))
+
+
+def distinct_axes(axes: object, x: TensorInfo) -> tuple[int, ...]:
+    """One axis of x or several, counted from the front, each once and in order."""
+    return tuple(sorted({axis_index("axes", axis, x.ndim) for axis in (axes if is_sequence(axes) else [axes])}))
+
+
+def finite(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not abs(float(value)) <= float(np.finfo(np.float32).max):
+        raise ValidationError(f"{name} must be a finite number, got {value!r}")
+    return float(value)

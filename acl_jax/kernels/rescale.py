@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from acl_jax.core.affine import round_half_away
+from acl_jax.core.primitives import wide
 from acl_jax.core.quantization import Quantization
-from acl_jax.quant.fixed_point import scale, scale_by, split_multiplier
+from acl_jax.quant import elementary
+from acl_jax.quant.fixed_point import high_multiply, scale, scale_by, split_multiplier
 from acl_jax.quant.table import apply_table
 
 _ADD_HEADROOM_BITS = 20
@@ -23,8 +27,10 @@ def stored(steps: Any, quant: Quantization, clamp: tuple[int, int], dtype: np.dt
     return (steps.clip(low, high) + quant.zero_point).astype(dtype)
 
 
-def add_steps(a: Any, a_scale: float, b: Any, b_scale: float, out_scale: float, *, twice: bool) -> Any:
-    """a + b in steps of `out_scale`. Both are first brought to one much finer scale."""
+def add_steps(
+    a: Any, a_scale: float, b: Any, b_scale: float, out_scale: float, *, twice: bool, subtract: bool = False
+) -> Any:
+    """a + b or a - b in steps of `out_scale`. Both are first brought to one much finer scale."""
     common = 2 * max(a_scale, b_scale)
 
     def refined(steps: Any, ratio: float) -> Any:
@@ -33,7 +39,68 @@ def add_steps(a: Any, a_scale: float, b: Any, b_scale: float, out_scale: float, 
         return scale_by(steps << _ADD_HEADROOM_BITS, ratio, twice=twice)
 
     fine_a, fine_b = refined(a, a_scale / common), refined(b, b_scale / common)
-    return scale_by(fine_a + fine_b, common / (2**_ADD_HEADROOM_BITS * out_scale), twice=twice)
+    return scale_by(
+        fine_a - fine_b if subtract else fine_a + fine_b, common / (2**_ADD_HEADROOM_BITS * out_scale), twice=twice
+    )
+
+
+def add_steps_as_xnnpack(a: Any, a_ratio: float, b: Any, b_ratio: float) -> Any:
+    """a * a_ratio + b * b_ratio, with multipliers of 21 bits that share a shift, and one rounding with ties up."""
+    bits = 21 - int(np.frexp(max(a_ratio, b_ratio))[1])
+    a_multiplier, b_multiplier = (round(ratio * 2**bits) for ratio in (a_ratio, b_ratio))
+    return (a * a_multiplier + b * b_multiplier + (1 << (bits - 1))) >> bits
+
+
+def squared_difference_steps(a: Any, a_scale: float, b: Any, b_scale: float, out_scale: float, *, twice: bool) -> Any:
+    """(a - b)**2 in steps of `out_scale`. The common scale is only 7 bits finer, so that the square fits."""
+    common = 2 * max(a_scale, b_scale)
+    difference = scale_by(a << 7, a_scale / common, twice=twice) - scale_by(b << 7, b_scale / common, twice=twice)
+    return scale_by(difference * difference, common * common / (2**14 * out_scale), twice=twice)
+
+
+def quotient_steps(a: Any, b: Any, ratio: float, *, twice: bool) -> Any:
+    """a / b * ratio, by way of the reciprocal of b. Dividing by zero saturates."""
+    a = jnp.where(b < 0, -a, a)
+    inverse, bits = elementary.reciprocal(jnp.maximum(jnp.abs(b), 1), 31)
+    headroom = lax.clz(a ^ (a >> 31)) - 1
+    multiplier, shift = split_multiplier(ratio)
+    steps = scale(high_multiply(a << headroom, inverse), multiplier, shift - bits - headroom, twice=twice)
+    return jnp.where(b == 0, a << 8, steps)
+
+
+def product_steps(factors: Any, ratio: float, *, twice: bool) -> Any:
+    """The product along axis 0, scaled by `ratio` once for each factor so that it stays small."""
+    multiplier, shift = map(int, split_multiplier(ratio))
+    bits = 31 - shift
+    if twice:  # LiteRT scales a 64-bit value by only the top 16 bits of the multiplier.
+        multiplier, bits = narrow_multiplier(multiplier), bits - 16
+    bits = min(max(bits, 1), 62)
+
+    @wide
+    def times(product: Any, factor: Any) -> Any:
+        return ((product.astype(np.int64) * factor * multiplier + (1 << (bits - 1))) >> bits).astype(np.int32)
+
+    product, _ = lax.scan(lambda product, factor: (times(product, factor), None), factors[0], factors[1:])
+    return times(product, np.int32(1))
+
+
+def unit_length_steps(x: Any, *, shift_first: bool, twice: bool) -> Any:
+    """x / |x| along the last axis, in 128ths. LiteRT applies the 128 to x for uint8, and to the shift for int8."""
+    multiplier, shift = elementary.inverse_sqrt((x * x).sum(-1, dtype=np.int32, keepdims=True))
+    if shift_first:
+        return scale(x << 7, multiplier, shift, twice=twice)
+    return scale(x, multiplier, shift + 7, twice=twice)
+
+
+def narrow_multiplier(multiplier: int) -> int:
+    """A multiplier with 31 fraction bits as one with 15."""
+    return min((multiplier + 2**15) >> 16, 2**15 - 1)
+
+
+def float32_ratio(*factors: float, over: float) -> float:
+    """The product of `factors` divided by `over`, with every step rounded to float32 and the result kept finite."""
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num(np.prod(np.array(factors, np.float32)) / np.float32(over)))
 
 
 def mean_steps(total: Any, count: int, ratio: float, *, twice: bool) -> Any:

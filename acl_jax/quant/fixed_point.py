@@ -42,7 +42,7 @@ def rounding_shift(x: Any, bits: Any) -> Any:
     return (x >> bits) + ((x & mask) > (mask >> 1) + (x < 0)).astype(np.int32)
 
 
-def saturating_shift_left(x: Any, bits: int) -> Any:
+def saturating_shift_left(x: Any, bits: Any) -> Any:
     """x * 2**bits, held within int32."""
     limit = INT32_MAX >> bits
     return jnp.where(x > limit, INT32_MAX, jnp.maximum(x, -limit - 1) << bits)

@@ -1,47 +1,86 @@
 """Activation functions as nodes of their own."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from acl_jax.core.activation import ActivationLike, as_activation
+from acl_jax.core.activation import Activation, ActivationLike, as_activation
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, require_real, single_quant
-from acl_jax.kernels import rescale
-from acl_jax.kernels.softmax import quantized_softmax
+from acl_jax.graph.kernel import Context, Kernel, finite, require_real, single_quant
+from acl_jax.graph.kinds.unary import Formula, elementwise
+from acl_jax.kernels import rescale, unary
+from acl_jax.kernels.softmax import quantized_log_softmax, quantized_softmax
 from acl_jax.ops.layer import INTEGER_TYPES
 from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.output_stage import clamp_range
-from acl_jax.quant.table import apply_table
+from acl_jax.quant.rounding import Rounding
 
 
 def activation(context: Context, x: TensorInfo, *, function: ActivationLike) -> Kernel:
     require_real("x", x)
     output, apply = context.output(x), as_activation(function)
-    if x.dtype not in INTEGER_TYPES:
-        return Kernel((output,), apply, batched=True)
+    if x.dtype not in INTEGER_TYPES or not apply.bounds:
+        return elementwise(context, x, apply, partial(_tabulate, apply, context.rounding))
     before, after = single_quant("x", x), single_quant("the output", output)
 
     def relu(codes: Any) -> Any:
-        steps = scale_by(rescale.centred(codes, before), before.scales / after.scales, twice=context.rounding.twice)
+        ratio = rescale.float32_ratio(before.scale, over=after.scale)
+        steps = scale_by(rescale.centred(codes, before), ratio, twice=context.rounding.twice)
         return rescale.stored(steps, after, clamp_range(apply.bounds, after, x.dtype), x.dtype)
 
-    def through_reals(codes: Any) -> Any:
-        return apply_table(lambda every_code: output.quantize(apply(x.dequantize(every_code))), codes)
+    return Kernel((output,), relu, batched=True)
 
-    return Kernel((output,), relu if apply.bounds else through_reals, batched=True)
+
+def _tabulate(function: Activation, rounding: Rounding, steps: unary.Steps, in_scale: float, out_scale: float) -> Any:
+    formula: Formula
+    is_micro = rounding.name == "tflite_micro"
+    match function:
+        case Activation("logistic") if is_micro and out_scale == 1 / 256:
+            return unary.logistic_as_micro(steps, in_scale)
+        case Activation("tanh", 1, 1) if is_micro and out_scale == 1 / 128:
+            return unary.tanh_as_micro(steps, in_scale)
+        case Activation("hard_swish"):
+            formula = unary.hard_swish
+        case Activation("leaky_relu") | Activation("abs"):
+            formula = partial(unary.leaky_relu, slope=-1 if function.a is None else function.a, twice=rounding.twice)
+        case Activation(name, None | 1, None | 1) if name in unary.REAL_FUNCTIONS:
+            formula = partial(unary.through_reals, unary.REAL_FUNCTIONS[name])
+        case _:
+            formula = partial(unary.through_reals, function)
+    return formula(steps, in_scale, out_scale)
 
 
 def softmax(context: Context, x: TensorInfo, *, beta: float = 1.0) -> Kernel:
-    require_real("x", x)
-    require(x.ndim > 0 and x.shape[-1] > 0, f"x must have a last axis that is not empty, got shape {x.shape}")
+    """Over the last axis. An 8-bit result counts 256ths above the type's minimum."""
+    require_rows(x)
+    beta = finite("beta", beta)
     if x.dtype not in INTEGER_TYPES:
         return Kernel((context.output(x),), lambda logits: jax.nn.softmax(logits * beta), batched=x.ndim > 1)
-    require(0 < beta < np.inf, f"beta must be positive and finite, got {beta}")
-    quant = context.out_quant or Quantization(1 / 256, np.iinfo(x.dtype).min)
+    require(beta > 0, f"beta must be positive for a quantized x, got {beta}")
     step = float(np.float32(beta)) * single_quant("x", x).scale
-    output = TensorInfo(x.shape, x.dtype, x.layout, quant)
+    output = output_at(Quantization(1 / 256, np.iinfo(x.dtype).min), context, x)
     return Kernel((output,), lambda logits: quantized_softmax(logits, step), batched=x.ndim > 1)
+
+
+def log_softmax(context: Context, x: TensorInfo) -> Kernel:
+    """Over the last axis. An 8-bit result counts 16ths below the type's maximum."""
+    require_rows(x)
+    if x.dtype not in INTEGER_TYPES:
+        return Kernel((context.output(x),), jax.nn.log_softmax, batched=x.ndim > 1)
+    step = single_quant("x", x).scale
+    output = output_at(Quantization(1 / 16, np.iinfo(x.dtype).max), context, x)
+    return Kernel((output,), lambda logits: quantized_log_softmax(logits, step), batched=x.ndim > 1)
+
+
+def require_rows(x: TensorInfo) -> None:
+    require_real("x", x)
+    require(x.ndim > 0 and x.shape[-1] > 0, f"x must have a last axis that is not empty, got shape {x.shape}")
+
+
+def output_at(quant: Quantization, context: Context, x: TensorInfo) -> TensorInfo:
+    """The output of a kernel that always writes at `quant`. As in LiteRT, another label changes no stored value."""
+    return TensorInfo(x.shape, x.dtype, x.layout, context.out_quant or quant)

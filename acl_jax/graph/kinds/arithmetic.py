@@ -1,39 +1,157 @@
 """Elementwise operations on two tensors, with NumPy's broadcasting."""
 
+import operator
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.typing import DTypeLike
 
-from acl_jax.core.activation import ActivationLike, as_activation
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.activation import Activation, ActivationLike, as_activation
+from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, require_real, single_quant
+from acl_jax.graph.kernel import (
+    INDEX_TYPES,
+    Context,
+    Kernel,
+    broadcast_shape,
+    require_number,
+    require_real,
+    require_type,
+    single_quant,
+)
 from acl_jax.kernels import rescale
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.quant.fixed_point import INT32_MAX, scale_by
 from acl_jax.quant.output_stage import clamp_range
+from acl_jax.quant.plane import as_plane
+
+_Binary = Callable[[Any, Any], Any]
+_Formula = Callable[[Any, float, Any, float, float], Any]  # (a's steps and scale, b's, the output's scale) to steps.
 
 
 def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
-    require_real("a", a)
-    output, function = _broadcast_output(context, a, b), as_activation(activation)
-    if a.dtype not in INTEGER_TYPES:
-        return Kernel((output,), lambda x, y: function(x + y), batched=a.shape == b.shape)
+    def steps(x: Any, x_scale: float, y: Any, y_scale: float, out_scale: float) -> Any:
+        x_ratio, y_ratio = (rescale.float32_ratio(step, over=out_scale) for step in (x_scale, y_scale))
+        # XNNPACK leaves other ratios to LiteRT's own kernels.
+        if context.rounding.name == "xnnpack" and all(2**-10 <= ratio < 2**8 for ratio in (x_ratio, y_ratio)):
+            return rescale.add_steps_as_xnnpack(x, x_ratio, y, y_ratio)
+        return rescale.add_steps(x, x_scale, y, y_scale, out_scale, twice=context.rounding.twice)
 
-    require(function.bounds, f"a quantized activation must be a ReLU, got {function.name!r}")
+    kernel = _arithmetic(context, a, b, operator.add, steps, activation)
+    out_quant = kernel.outputs[0].quant
+    if not (a.dtype in INTEGER_TYPES and a.quant and b.quant and out_quant):
+        return kernel
+    slopes = a.quant.scale / out_quant.scale, b.quant.scale / out_quant.scale
+    return replace(kernel, run=lambda x, y: as_plane(kernel.run, slopes, a.dtype)(x, y))
+
+
+def sub(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
+    def steps(*operands: Any) -> Any:
+        return rescale.add_steps(*operands, twice=context.rounding.twice, subtract=True)
+
+    return _arithmetic(context, a, b, operator.sub, steps, activation)
+
+
+def mul(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
+    def steps(x: Any, x_scale: float, y: Any, y_scale: float, out_scale: float) -> Any:
+        return scale_by(x * y, x_scale * y_scale / out_scale, twice=context.rounding.twice)
+
+    return _arithmetic(context, a, b, operator.mul, steps, activation)
+
+
+def div(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
+    """Index types round towards zero, as in C."""
+
+    def steps(x: Any, x_scale: float, y: Any, y_scale: float, out_scale: float) -> Any:
+        ratio = rescale.float32_ratio(x_scale, over=rescale.float32_ratio(y_scale, out_scale, over=1))
+        return rescale.quotient_steps(x, y, ratio, twice=context.rounding.twice)
+
+    return _arithmetic(context, a, b, lambda x, y: lax.div(*jnp.broadcast_arrays(x, y)), steps, activation)
+
+
+def squared_difference(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
+    def steps(*operands: Any) -> Any:
+        return rescale.squared_difference_steps(*operands, twice=context.rounding.twice)
+
+    return _arithmetic(context, a, b, lambda x, y: jnp.square(x - y), steps)
+
+
+def prelu(context: Context, x: TensorInfo, slope: TensorInfo) -> Kernel:
+    """x where it is not negative, and elsewhere x * slope."""
+    require_real("x", x)
+
+    def steps(x: Any, x_scale: float, slope: Any, slope_scale: float, out_scale: float) -> Any:
+        twice = context.rounding.twice
+        above = scale_by(x, rescale.float32_ratio(x_scale, over=out_scale), twice=twice)
+        below = scale_by(x * slope, rescale.float32_ratio(x_scale, slope_scale, over=out_scale), twice=twice)
+        return jnp.where(x >= 0, above, below)
+
+    return _arithmetic(context, x, slope, lambda x, slope: jnp.where(x >= 0, x, x * slope), steps)
+
+
+def maximum(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
+    """Of stored values, whatever their quantization, as in LiteRT."""
+    return _on_stored_values(context, a, b, jnp.maximum)
+
+
+def minimum(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
+    """Of stored values, whatever their quantization, as in LiteRT."""
+    return _on_stored_values(context, a, b, jnp.minimum)
+
+
+def floor_div(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
+    """Of stored values, whatever their quantization, as in LiteRT."""
+
+    def floats(x: Any, y: Any) -> Any:
+        return jnp.where(y == 0, x / y, x // y)
+
+    return _on_stored_values(context, a, b, floats if a.dtype in FLOAT_TYPES else jnp.floor_divide)
+
+
+def power(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
+    require_type("a", a, FLOAT_TYPES + INDEX_TYPES)
+    return _on_stored_values(context, a, b, jnp.power)
+
+
+def broadcast_output(context: Context, a: TensorInfo, b: TensorInfo, dtype: DTypeLike | None = None) -> TensorInfo:
+    require(a.dtype == b.dtype, f"a and b must have the same type, got {a.dtype} and {b.dtype}")
+    return context.output(a if a.ndim >= b.ndim else b, broadcast_shape("a and b", a.shape, b.shape), dtype)
+
+
+def _on_stored_values(context: Context, a: TensorInfo, b: TensorInfo, function: _Binary) -> Kernel:
+    require_type("a", a, FLOAT_TYPES + INTEGER_TYPES + INDEX_TYPES)
+    return Kernel((broadcast_output(context, a, b),), function, batched=a.shape == b.shape)
+
+
+def _arithmetic(
+    context: Context,
+    a: TensorInfo,
+    b: TensorInfo,
+    plain: _Binary,
+    quantized: _Formula,
+    activation: ActivationLike = None,
+) -> Kernel:
+    require_number("a", a)
+    output, function, batched = broadcast_output(context, a, b), as_activation(activation), a.shape == b.shape
+    if a.dtype in FLOAT_TYPES:
+        return Kernel((output,), lambda x, y: function(plain(x, y)), batched=batched)
+
+    require(function.bounds, f"the activation of {a.dtype} values must be a ReLU, got {function.name!r}")
+    if a.dtype in INDEX_TYPES:
+        return Kernel((output,), lambda x, y: jnp.clip(plain(x, y), *_whole_bounds(function)), batched=batched)
     a_quant, b_quant, out_quant = single_quant("a", a), single_quant("b", b), single_quant("the output", output)
 
     def run(x: Any, y: Any) -> Any:
         x, y = rescale.centred(x, a_quant), rescale.centred(y, b_quant)
-        steps = rescale.add_steps(x, a_quant.scale, y, b_quant.scale, out_quant.scale, twice=context.rounding.twice)
+        steps = quantized(x, a_quant.scale, y, b_quant.scale, out_quant.scale)
         return rescale.stored(steps, out_quant, clamp_range(function.bounds, out_quant, output.dtype), output.dtype)
 
-    return Kernel((output,), run, batched=a.shape == b.shape)
+    return Kernel((output,), run, batched=batched)
 
 
-def _broadcast_output(context: Context, a: TensorInfo, b: TensorInfo) -> TensorInfo:
-    require(a.dtype == b.dtype, f"a and b must have the same type, got {a.dtype} and {b.dtype}")
-    try:
-        shape = np.broadcast_shapes(a.shape, b.shape)
-    except ValueError:
-        raise ValidationError(f"the shapes of a and b must broadcast, got {a.shape} and {b.shape}") from None
-    return context.output(a, shape)
+def _whole_bounds(function: Activation) -> list[int | None]:
+    return [int(bound) if np.abs(bound) <= INT32_MAX else None for bound in function.bounds or ()]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from jax.typing import DTypeLike
 
@@ -39,3 +40,9 @@ def dequantize(context: Context, x: TensorInfo) -> Kernel:
     if x.quant is None:
         single_quant("x", x)
     return Kernel((output,), x.dequantize)
+
+
+def cast(context: Context, x: TensorInfo, *, dtype: DTypeLike) -> Kernel:
+    """Stored values in another type, whatever their quantization. Floats round towards zero."""
+    output = context.output(x, dtype=TensorInfo((), dtype).dtype)
+    return Kernel((output,), lambda array: array.astype(jax.dtypes.canonicalize_dtype(output.dtype)), batched=True)

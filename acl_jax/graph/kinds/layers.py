@@ -1,9 +1,12 @@
 """The node kinds that are layer functions. `configure` is their shape rule, and its plan is what runs."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from acl_jax.core.activation import ActivationLike, as_activation
+from acl_jax.core.arguments import flag
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import Context, Kernel, single_quant
@@ -25,10 +28,38 @@ def depthwise_conv2d(
     return _weighted(_plan(functions.depthwise_conv2d, context, x, w, bias, **_full_precision(options)))
 
 
-def fully_connected(
+def conv2d_transpose(
     context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
 ) -> Kernel:
-    return _weighted(_plan(functions.fully_connected, context, x, w, bias, **_full_precision(options)))
+    return _weighted(_plan(functions.conv2d_transpose, context, x, w, bias, **_full_precision(options)))
+
+
+def fully_connected(
+    context: Context,
+    x: TensorInfo,
+    w: TensorInfo,
+    bias: TensorInfo | None = None,
+    *,
+    keepdims: bool = False,
+    **options: Any,
+) -> Kernel:
+    """The result is [rows, O], or with `keepdims` has the axes of x. As in LiteRT, rows may straddle those axes."""
+    depth = w.shape[options.get("weights_layout") == "OI" or w.layout == "OI"] if w.ndim == 2 else 0
+    straddles = depth and x.size % depth == 0 and all(math.prod(x.shape[i:]) != depth for i in range(x.ndim))
+    rows = replace(x, shape=(x.size // depth, depth), layout=None) if straddles else x
+    kernel = _weighted(_plan(functions.fully_connected, context, rows, w, bias, **_full_precision(options)))
+    (output,) = kernel.outputs
+    if flag("keepdims", keepdims) and x.ndim != 2:
+        require(x.shape[-1:] == (depth,), f"with keepdims the last axis of x must hold {depth} inputs, got {x.shape}")
+        output = replace(output, shape=(*x.shape[:-1], output.shape[-1]))
+        return replace(
+            kernel,
+            outputs=(output,),
+            run=lambda x, packed: kernel.run(x, packed).reshape(*x.shape[:-1], output.shape[-1]),
+        )
+    if straddles:
+        return replace(kernel, run=lambda x, packed: kernel.run(x.reshape(rows.shape), packed), batched=False)
+    return kernel
 
 
 def pool2d(

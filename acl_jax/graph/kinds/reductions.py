@@ -1,7 +1,8 @@
 """Operations that reduce axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -9,45 +10,128 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from acl_jax.core.arguments import axis_index, is_sequence
+from acl_jax.core.arguments import axis_index, flag
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, require_real, require_type, single_quant
+from acl_jax.graph.kernel import (
+    INDEX_TYPES,
+    Context,
+    Kernel,
+    distinct_axes,
+    require_number,
+    require_type,
+    single_quant,
+)
 from acl_jax.kernels import rescale
 from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.output_stage import clamp_range
 
+Axes = int | Sequence[int]
 
-def mean(context: Context, x: TensorInfo, *, axes: int | Sequence[int], keepdims: bool = False) -> Kernel:
-    require_real("x", x)
-    reduced, shape = _reduction(x, axes, keepdims)
-    output, count = context.output(x, shape), math.prod(x.shape[axis] for axis in reduced)
-    batched = x.ndim > 0 and 0 not in reduced
-    if x.dtype not in INTEGER_TYPES:
-        return Kernel((output,), lambda array: array.mean(reduced, keepdims=keepdims), batched=batched)
-    before, after = single_quant("x", x), single_quant("the output", output)
 
-    def run(codes: Any) -> Any:
-        total = rescale.centred(codes, before).sum(reduced, dtype=np.int32, keepdims=keepdims)
-        steps = rescale.mean_steps(total, count, before.scale / after.scale, twice=context.rounding.twice)
-        return rescale.stored(steps, after, clamp_range(None, after, x.dtype), x.dtype)
+@dataclass(frozen=True)
+class _Reduction:
+    context: Context
+    x: TensorInfo
+    axes: tuple[int, ...]
+    keepdims: bool
 
-    return Kernel((output,), run, batched=batched)
+    @property
+    def count(self) -> int:
+        return math.prod(self.x.shape[axis] for axis in self.axes)
+
+    @property
+    def output(self) -> TensorInfo:
+        sizes = enumerate(self.x.shape)
+        shape = [1 if axis in self.axes else size for axis, size in sizes if self.keepdims or axis not in self.axes]
+        return self.context.output(self.x, shape)
+
+    def total(self, array: Any) -> Any:
+        return array.sum(self.axes, dtype=array.dtype, keepdims=self.keepdims)
+
+    def kernel(self, run: Callable[[Any], Any]) -> Kernel:
+        return Kernel((self.output,), run, batched=self.x.ndim > 0 and 0 not in self.axes)
+
+    def of_numbers(self, plain: Callable[[Any], Any], quantized: Callable[[Any, float, float], Any]) -> Kernel:
+        """`quantized` takes the input's steps, its scale and the output's, and gives the output's steps."""
+        require_number("x", self.x)
+        if self.x.dtype not in INTEGER_TYPES:
+            return self.kernel(plain)
+        before, after = single_quant("x", self.x), single_quant("the output", self.output)
+
+        def run(codes: Any) -> Any:
+            steps = quantized(rescale.centred(codes, before), before.scale, after.scale)
+            return rescale.stored(steps, after, clamp_range(None, after, codes.dtype), codes.dtype)
+
+        return self.kernel(run)
+
+
+def _reduction(context: Context, x: TensorInfo, axes: object, keepdims: object) -> _Reduction:
+    reduction = _Reduction(context, x, distinct_axes(axes, x), flag("keepdims", keepdims))
+    require(reduction.count, f"axes {reduction.axes} of {x.summary()} must not be empty")
+    return reduction
+
+
+def mean(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
+    """Index types round towards zero, as in C."""
+    over = _reduction(context, x, axes, keepdims)
+
+    def plain(array: Any) -> Any:
+        if x.dtype in INDEX_TYPES:
+            return lax.div(over.total(array), np.asarray(over.count, array.dtype))
+        return array.mean(over.axes, keepdims=keepdims)
+
+    def quantized(steps: Any, in_scale: float, out_scale: float) -> Any:
+        return rescale.mean_steps(over.total(steps), over.count, in_scale / out_scale, twice=context.rounding.twice)
+
+    return over.of_numbers(plain, quantized)
+
+
+def sum_(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
+    over = _reduction(context, x, axes, keepdims)
+
+    def quantized(steps: Any, in_scale: float, out_scale: float) -> Any:
+        return scale_by(over.total(steps), in_scale / out_scale, twice=context.rounding.twice)
+
+    return over.of_numbers(over.total, quantized)
+
+
+def prod(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
+    over = _reduction(context, x, axes, keepdims)
+
+    def quantized(steps: Any, in_scale: float, out_scale: float) -> Any:
+        kept = [axis for axis in range(x.ndim) if axis not in over.axes]
+        factors = steps.transpose(*over.axes, *kept).reshape(over.count, *(steps.shape[axis] for axis in kept))
+        product = rescale.product_steps(factors, in_scale / out_scale ** (1 / over.count), twice=context.rounding.twice)
+        return lax.expand_dims(product, over.axes) if keepdims else product
+
+    return over.of_numbers(lambda array: array.prod(over.axes, dtype=array.dtype, keepdims=keepdims), quantized)
+
+
+def max_(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
+    over = _reduction(context, x, axes, keepdims)
+    return over.kernel(lambda array: array.max(over.axes, keepdims=keepdims))
+
+
+def min_(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
+    over = _reduction(context, x, axes, keepdims)
+    return over.kernel(lambda array: array.min(over.axes, keepdims=keepdims))
 
 
 def argmax(context: Context, x: TensorInfo, *, axis: int, dtype: DTypeLike = np.int32) -> Kernel:
     """The first index of the largest value."""
-    (along,), shape = _reduction(x, [axis], keepdims=False)
-    output = TensorInfo(shape, dtype)
-    require_type("dtype", output, (np.int32, np.int64))
-    return Kernel(
-        (output,), lambda array: lax.argmax(array, along, jax.dtypes.canonicalize_dtype(dtype)), batched=along != 0
-    )
+    return _position(lax.argmax, x, axis, dtype)
 
 
-def _reduction(x: TensorInfo, axes: Any, keepdims: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """(the axes, each once and in order; the shape of the result)."""
-    reduced = tuple(sorted({axis_index("axes", axis, x.ndim) for axis in (axes if is_sequence(axes) else [axes])}))
-    require(all(x.shape[axis] for axis in reduced), f"axes {reduced} of {x.summary()} must not be empty")
-    kept = [1 if axis in reduced else size for axis, size in enumerate(x.shape) if keepdims or axis not in reduced]
-    return reduced, tuple(kept)
+def argmin(context: Context, x: TensorInfo, *, axis: int, dtype: DTypeLike = np.int32) -> Kernel:
+    """The first index of the smallest value."""
+    return _position(lax.argmin, x, axis, dtype)
+
+
+def _position(find: Callable[..., Any], x: TensorInfo, axis: int, dtype: DTypeLike) -> Kernel:
+    along = axis_index("axis", axis, x.ndim)
+    require(x.shape[along], f"axis {along} of {x.summary()} must not be empty")
+    output = TensorInfo((*x.shape[:along], *x.shape[along + 1 :]), dtype)
+    require_type("dtype", output, INDEX_TYPES)
+    return Kernel((output,), lambda array: find(array, along, jax.dtypes.canonicalize_dtype(dtype)), batched=along != 0)

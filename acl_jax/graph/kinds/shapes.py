@@ -5,15 +5,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import axis_index, int_pair, is_integer, is_sequence, one_of
 from acl_jax.core.errors import require
 from acl_jax.core.tensor import stored_value
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, single_quant
+from acl_jax.graph.kernel import (
+    INDEX_TYPES,
+    Context,
+    Kernel,
+    broadcast_shape,
+    integers,
+    require_addressable,
+    require_type,
+    single_quant,
+)
 from acl_jax.kernels.rescale import rescale_in_float32
 from acl_jax.ops.layer import INTEGER_TYPES
 
@@ -31,6 +43,7 @@ def reshape(context: Context, x: TensorInfo, *, shape: Sequence[int]) -> Kernel:
 
 def transpose(context: Context, x: TensorInfo, *, axes: Sequence[int]) -> Kernel:
     """As in NumPy: axis i of the result is axis `axes[i]` of x."""
+    require(is_sequence(axes), f"axes must be a sequence of axes, got {axes!r}")
     order = tuple(axis_index("axes", axis, x.ndim) for axis in axes)
     require(sorted(order) == list(range(x.ndim)), f"axes must name each axis of {x.summary()} once, got {tuple(axes)}")
     layout = "".join(x.layout[axis] for axis in order) if x.layout and len(x.layout) == x.ndim else None
@@ -55,6 +68,7 @@ def pad(
     output = context.output(x, [size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)])
     batched = pairs[:1] == [(0, 0)]
     if one_of("mode", mode, ("constant", "reflect", "symmetric")) == "constant":
+        require(value is not None or np.ndim(output.zero_point) == 0, "x has several zero points, so give a value")
         fill = stored_value("value", output.zero_point if value is None else value, x.dtype)
         config = [(*pair, 0) for pair in pairs]
         return Kernel((output,), lambda array: lax.pad(array, fill.astype(array.dtype), config), batched=batched)
@@ -93,3 +107,38 @@ def concatenate(context: Context, *parts: TensorInfo, axis: int) -> Kernel:
         return jnp.concatenate(alike, along)
 
     return Kernel((output,), run, batched=along != 0)
+
+
+def stack(context: Context, *parts: TensorInfo, axis: int = 0) -> Kernel:
+    """Stored values are copied, so quantized parts must share their quantization."""
+    require(parts, "there must be at least one tensor to stack")
+    first, along = parts[0], axis_index("axis", axis, parts[0].ndim + 1)
+    for part in parts:
+        require(
+            (part.shape, part.dtype, part.quant) == (first.shape, first.dtype, first.quant),
+            f"the tensors must agree in shape, type and quantization, got {first!r} and {part!r}",
+        )
+    output = context.output(first, (*first.shape[:along], len(parts), *first.shape[along:]))
+    return Kernel((output,), lambda *arrays: jnp.stack(arrays, along), batched=along != 0)
+
+
+def tile(context: Context, x: TensorInfo, *, reps: Sequence[int]) -> Kernel:
+    """Repeat x whole, `reps[i]` times along axis i."""
+    counts = integers("reps", reps, minimum=0, length=x.ndim)
+    require_addressable(counts)
+    output = context.output(x, [size * count for size, count in zip(x.shape, counts, strict=True)])
+    return Kernel((output,), lambda array: jnp.tile(array, counts), batched=counts[:1] == (1,))
+
+
+def broadcast_to(context: Context, x: TensorInfo, *, shape: Sequence[int]) -> Kernel:
+    output = context.output(x, integers("shape", shape, minimum=0))
+    fits = broadcast_shape("x and shape", x.shape, output.shape) == output.shape
+    require(fits, f"{x.summary()} cannot be broadcast to shape {output.shape}")
+    return Kernel((output,), lambda array: jnp.broadcast_to(array, output.shape))
+
+
+def shape(context: Context, x: TensorInfo, *, dtype: DTypeLike = np.int32) -> Kernel:
+    """The sizes of x in the graph, which are those of one sample."""
+    output = TensorInfo((x.ndim,), dtype)
+    require_type("dtype", output, INDEX_TYPES)
+    return Kernel((output,), lambda _: jnp.asarray(np.array(x.shape, jax.dtypes.canonicalize_dtype(dtype))))

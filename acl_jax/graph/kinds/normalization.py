@@ -1,0 +1,92 @@
+"""Operations that scale values by statistics."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from acl_jax.core import layout as layouts
+from acl_jax.core.activation import ActivationLike, as_activation
+from acl_jax.core.arguments import integer
+from acl_jax.core.errors import require
+from acl_jax.core.quantization import Quantization
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.kernel import Context, Kernel, finite, require_type, single_quant
+from acl_jax.graph.kinds.activations import output_at, require_rows
+from acl_jax.kernels import rescale
+from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.quant.output_stage import clamp_range
+
+_LEAST_LENGTH = 1e-6
+
+
+def batch_norm(
+    context: Context,
+    x: TensorInfo,
+    mean: TensorInfo,
+    variance: TensorInfo,
+    gamma: TensorInfo,
+    beta: TensorInfo,
+    *,
+    epsilon: float = 1e-3,
+    activation: ActivationLike = None,
+) -> Kernel:
+    """(x - mean) / sqrt(variance + epsilon) * gamma + beta, along the channels: the last axis, or the layout's C."""
+    require_type("x", x, FLOAT_TYPES)
+    require_rows(x)
+    epsilon = finite("epsilon", epsilon)
+    require(epsilon >= 0, f"epsilon must be at least 0, got {epsilon}")
+    layout = x.layout if x.layout in layouts.ACTIVATION_LAYOUTS else layouts.NHWC
+    channels = x.shape[layouts.axis(layout, "C") - len(layout)]
+    for name, info in {"mean": mean, "variance": variance, "gamma": gamma, "beta": beta}.items():
+        require(
+            (info.shape, info.dtype) == ((channels,), x.dtype),
+            f"{name} must be {x.dtype}[{channels}], one for each channel of x; got {info.summary()}",
+        )
+
+    function = as_activation(activation)
+
+    def run(values: Any, *statistics: Any) -> Any:
+        working = jnp.promote_types(values.dtype, np.float32)
+        mean, variance, gamma, beta = (layouts.per_channel(part.astype(working), layout) for part in statistics)
+        return function((values - mean) * (gamma * lax.rsqrt(variance + epsilon)) + beta).astype(values.dtype)
+
+    return Kernel((context.output(x),), run)
+
+
+def l2_normalize(context: Context, x: TensorInfo) -> Kernel:
+    """Scale the last axis to length 1. An 8-bit result counts 128ths from the middle of the type's range."""
+    require_rows(x)
+    if x.dtype not in INTEGER_TYPES:
+        return Kernel((context.output(x),), _unit_length, batched=x.ndim > 1)
+    before, after = single_quant("x", x), Quantization(1 / 128, np.iinfo(x.dtype).min + 128)
+
+    def run(codes: Any) -> Any:
+        steps = rescale.centred(codes, before)
+        steps = rescale.unit_length_steps(steps, shift_first=x.dtype == np.uint8, twice=context.rounding.twice)
+        return rescale.stored(steps, after, clamp_range(None, after, x.dtype), x.dtype)
+
+    return Kernel((output_at(after, context, x),), run, batched=x.ndim > 1)
+
+
+def _unit_length(values: Any) -> Any:
+    return values / jnp.sqrt(jnp.maximum((values * values).sum(-1, keepdims=True), _LEAST_LENGTH**2))
+
+
+def local_response_norm(
+    context: Context, x: TensorInfo, *, radius: int, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
+) -> Kernel:
+    """x / (bias + alpha * sum(x**2)) ** beta, summing over `radius` neighbours to each side along the last axis."""
+    require_type("x", x, FLOAT_TYPES)
+    require_rows(x)
+    reach = min(integer("radius", radius, minimum=0), x.shape[-1])
+    bias, alpha, beta = finite("bias", bias), finite("alpha", alpha), finite("beta", beta)
+    others = x.ndim - 1
+
+    def run(values: Any) -> Any:
+        window, padding = (*[1] * others, 2 * reach + 1), (*[(0, 0)] * others, (reach, reach))
+        energy = lax.reduce_window(values * values, 0.0, lax.add, window, (1,) * x.ndim, padding)
+        return values * (bias + alpha * energy) ** -beta
+
+    return Kernel((context.output(x),), run, batched=x.ndim > 1)

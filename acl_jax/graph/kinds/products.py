@@ -1,0 +1,124 @@
+"""Sums of products that are not layer functions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from acl_jax.core.activation import ActivationLike
+from acl_jax.core.arguments import flag, is_integer, one_of
+from acl_jax.core.errors import require
+from acl_jax.core.geometry import Span
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.kernel import (
+    Context,
+    Kernel,
+    broadcast_shape,
+    integers,
+    require_real,
+    require_type,
+    single_quant,
+)
+from acl_jax.graph.kinds.layers import conv2d
+from acl_jax.kernels import rescale
+from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.quant.fixed_point import scale_by
+from acl_jax.quant.output_stage import clamp_range
+
+
+def matmul(
+    context: Context,
+    a: TensorInfo,
+    b: TensorInfo,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    accumulators: bool = False,
+) -> Kernel:
+    """[..., M, K] times [..., K, N]. With `accumulators`, 8-bit inputs give int32 sums, zero points removed."""
+    require_real("a", a)
+    require_type("b", b, (a.dtype,))
+    require(min(a.ndim, b.ndim) >= 2, f"a and b must have at least 2 axes, got shapes {a.shape} and {b.shape}")
+    flips = flag("transpose_a", transpose_a), flag("transpose_b", transpose_b)
+    (rows, depth), (b_depth, cols) = (
+        info.shape[-2:][:: -1 if flip else 1] for info, flip in zip((a, b), flips, strict=True)
+    )
+    require(depth == b_depth, f"a {rows}x{depth} matrix cannot be multiplied by a {b_depth}x{cols} one")
+    shape = (*broadcast_shape("the leading axes of a and b", a.shape[:-2], b.shape[:-2]), rows, cols)
+
+    def product(*matrices: Any) -> Any:
+        x, y = (matrix.mT if flip else matrix for matrix, flip in zip(matrices, flips, strict=True))
+        return jnp.matmul(x, y, precision=lax.Precision.HIGHEST)
+
+    if a.dtype not in INTEGER_TYPES:
+        return Kernel((context.output(a, shape),), product)
+    a_quant, b_quant = single_quant("a", a), single_quant("b", b)
+
+    def accumulate(x: Any, y: Any) -> Any:
+        return product(rescale.centred(x, a_quant), rescale.centred(y, b_quant))
+
+    if flag("accumulators", accumulators):
+        return Kernel((context.output(a, shape, np.int32),), accumulate)
+    output = context.output(a, shape)
+    after = single_quant("the output", output)
+
+    def run(x: Any, y: Any) -> Any:
+        steps = scale_by(accumulate(x, y), a_quant.scale * b_quant.scale / after.scale, twice=context.rounding.twice)
+        return rescale.stored(steps, after, clamp_range(None, after, a.dtype), a.dtype)
+
+    return Kernel((output,), run)
+
+
+def conv3d(
+    context: Context,
+    x: TensorInfo,
+    w: TensorInfo,
+    bias: TensorInfo | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: str = "VALID",
+    dilation: int | Sequence[int] = 1,
+    activation: ActivationLike = None,
+) -> Kernel:
+    """Convolve x [N, D, H, W, C] with w [KD, KH, KW, C, O], as one 2-D layer whose channels hold the depth taps."""
+    require_type("x", x, FLOAT_TYPES)
+    require(
+        x.ndim == w.ndim == 5 and x.shape[-1] == w.shape[-2] and x.size and w.size,
+        f"x must be [N, D, H, W, C] and w [KD, KH, KW, C, O], got shapes {x.shape} and {w.shape}",
+    )
+    strides, dilations = (
+        integers(name, (value,) * 3 if is_integer(value) else value, minimum=1, length=3)
+        for name, value in (("stride", stride), ("dilation", dilation))
+    )
+    (batch, depth, *size, channels), (taps, *kernel, _, outputs) = x.shape, w.shape
+    span = Span(depth, taps, strides[0], dilations[0])
+    if one_of("padding", str(padding).upper(), ("SAME", "VALID")) == "SAME":
+        span = Span(depth, taps, strides[0], dilations[0], *span.same_padding())
+    require(span.output > 0, f"the kernel spans {span.reach} planes, which does not fit the {depth} of x")
+    planes = context.output(TensorInfo((), x.dtype), (batch * span.output, *size, taps * channels))
+    flat_w = TensorInfo((*kernel, taps * channels, outputs), w.dtype)
+    layer = conv2d(
+        context,
+        planes,
+        flat_w,
+        bias,
+        stride=strides[1:],
+        padding=padding,
+        dilation=dilations[1:],
+        activation=activation,
+    )
+    output = context.output(x, (batch, span.output, *layer.outputs[0].shape[1:]))
+
+    def pack(weights: Any, bias: Any = None) -> Any:
+        assert layer.pack
+        return layer.pack(weights.transpose(1, 2, 0, 3, 4).reshape(flat_w.shape), bias)
+
+    def run(volume: Any, packed: Any) -> Any:
+        sources = np.arange(span.output)[:, None] * span.stride + np.arange(taps) * span.dilation - span.before
+        sources = np.where((sources >= 0) & (sources < depth), sources, depth).astype(np.int32)
+        gathered = jnp.take(volume, sources, axis=1, mode="fill", fill_value=0)  # [N, OD, KD, H, W, C]
+        return layer.run(jnp.moveaxis(gathered, 2, -2).reshape(planes.shape), packed).reshape(output.shape)
+
+    return Kernel((output,), run, pack)

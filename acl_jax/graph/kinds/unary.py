@@ -1,0 +1,75 @@
+"""Elementwise functions of one tensor. For 8-bit types each is a table."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.kernel import Context, Kernel, require_number, require_real, single_quant
+from acl_jax.kernels import rescale, unary
+from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.quant.output_stage import clamp_range
+from acl_jax.quant.table import apply_table
+
+Formula = Callable[[unary.Steps, float, float], Any]  # (steps, the input's scale, the output's) to the output's steps.
+
+
+def elementwise(context: Context, x: TensorInfo, plain: Callable[[Any], Any], quantized: Formula) -> Kernel:
+    output = context.output(x)
+    if x.dtype not in INTEGER_TYPES:
+        return Kernel((output,), plain, batched=True)
+    before, after = single_quant("x", x), single_quant("the output", output)
+
+    def table(codes: Any) -> Any:
+        steps = np.asarray(quantized(rescale.centred(codes, before), before.scale, after.scale))
+        return rescale.stored(steps, after, clamp_range(None, after, x.dtype), x.dtype)
+
+    return Kernel((output,), partial(apply_table, table), batched=True)
+
+
+def abs_(context: Context, x: TensorInfo) -> Kernel:
+    require_number("x", x)
+    return elementwise(context, x, jnp.abs, partial(unary.leaky_relu, slope=-1, twice=context.rounding.twice))
+
+
+def neg(context: Context, x: TensorInfo) -> Kernel:
+    require_number("x", x)
+    return elementwise(context, x, jnp.negative, partial(unary.through_reals, np.negative))
+
+
+def rsqrt(context: Context, x: TensorInfo) -> Kernel:
+    require_real("x", x)
+    return elementwise(context, x, lax.rsqrt, partial(unary.rsqrt, twice=context.rounding.twice))
+
+
+def ceil(context: Context, x: TensorInfo) -> Kernel:
+    return _real_function("ceil", context, x)
+
+
+def exp(context: Context, x: TensorInfo) -> Kernel:
+    return _real_function("exp", context, x)
+
+
+def log(context: Context, x: TensorInfo) -> Kernel:
+    return _real_function("log", context, x)
+
+
+def sin(context: Context, x: TensorInfo) -> Kernel:
+    return _real_function("sin", context, x)
+
+
+def sqrt(context: Context, x: TensorInfo) -> Kernel:
+    return _real_function("sqrt", context, x)
+
+
+def square(context: Context, x: TensorInfo) -> Kernel:
+    return _real_function("square", context, x)
+
+
+def _real_function(name: str, context: Context, x: TensorInfo) -> Kernel:
+    require_real("x", x)
+    return elementwise(context, x, getattr(jnp, name), partial(unary.through_reals, unary.REAL_FUNCTIONS[name]))

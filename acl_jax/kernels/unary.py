@@ -1,0 +1,112 @@
+"""Functions of one 8-bit value, as LiteRT's reference kernels work them out.
+
+Each takes NumPy steps from the input's zero point and gives steps from the output's, to fill a table on the host.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from acl_jax.core.affine import round_half_away
+from acl_jax.kernels.rescale import float32_ratio, narrow_multiplier
+from acl_jax.quant import elementary
+from acl_jax.quant.fixed_point import INT32_MAX, rounding_shift, scale, scale_by, split_multiplier
+
+Steps = NDArray[np.int32]
+RealFunction = Callable[[NDArray[np.float32]], Any]
+
+_BEYOND_ANY_RANGE = 512
+
+
+def _rounded_once(function: Callable[[Any], Any]) -> RealFunction:
+    """The float32 nearest to the true result, which unlike NumPy's float32 functions is the same on every machine."""
+    return lambda x: function(x.astype(np.float64)).astype(np.float32)
+
+
+_exp, _tanh, _erfc = map(_rounded_once, (np.exp, np.tanh, np.vectorize(math.erfc)))
+
+REAL_FUNCTIONS: dict[str, RealFunction] = {
+    "ceil": np.ceil,
+    "elu": lambda x: np.where(x < 0, _rounded_once(np.expm1)(x), x),
+    "exp": _exp,
+    "gelu": lambda x: 0.5 * x * _erfc(x * -math.sqrt(0.5)),
+    "gelu_tanh": lambda x: 0.5 * x * (1 + _tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
+    "log": lambda x: _rounded_once(np.log)(np.maximum(x, 0)),
+    "logistic": lambda x: 1 / (1 + _exp(-x)),
+    "sin": _rounded_once(np.sin),
+    "sqrt": np.sqrt,
+    "square": np.square,
+    "tanh": _tanh,
+}
+
+
+def through_reals(function: RealFunction, x: Steps, in_scale: float, out_scale: float) -> Steps:
+    """Dequantize, apply `function` and quantize, in float32. NaN becomes real zero."""
+    real = np.asarray(function(x.astype(np.float32) * np.float32(in_scale)), np.float32)
+    steps = np.nan_to_num(real * (1 / np.float32(out_scale))).clip(-_BEYOND_ANY_RANGE, _BEYOND_ANY_RANGE)
+    return round_half_away(steps).astype(np.int32)
+
+
+def leaky_relu(x: Steps, in_scale: float, out_scale: float, slope: float, *, twice: bool) -> Steps:
+    above = scale_by(x, float32_ratio(in_scale, over=out_scale), twice=twice)
+    below = scale_by(-x if slope < 0 else x, float32_ratio(in_scale, abs(slope), over=out_scale), twice=twice)
+    return np.where(x >= 0, above, below)
+
+
+def rsqrt(x: Steps, in_scale: float, out_scale: float, *, twice: bool) -> Steps:
+    """Zero gives the largest value, and so do negative numbers, which LiteRT refuses."""
+    root_multiplier, root_shift = map(np.asarray, elementary.inverse_sqrt(np.maximum(x, 0)))
+    fine = scale(np.ones_like(x), root_multiplier, root_shift + 20, twice=twice)
+    product = float32_ratio(math.sqrt(in_scale), out_scale, over=1)
+    multiplier, shift = split_multiplier(1 / max(product, 2.0**-149))
+    return np.where(x > 0, scale(fine, multiplier, shift - 20, twice=twice), _BEYOND_ANY_RANGE)
+
+
+def hard_swish(x: Steps, in_scale: float, out_scale: float) -> Steps:
+    """x times a gate that rises from 0 at -3 to 1 at 3, both held in 16 bits."""
+    fine, fine_scale = x.astype(np.int64) << 7, in_scale / 128
+
+    def times(values: Any, multiplier: Any) -> Any:
+        return (values * narrow_multiplier(int(multiplier)) + 2**14) >> 15
+
+    multiplier, shift = split_multiplier(float32_ratio(fine_scale, over=3 / 2**15))
+    if shift > 0:
+        gate = _int16(2 * times(_int16(fine << min(int(shift) - 1, 16)), multiplier))
+    else:
+        gate = rounding_shift(times(fine, multiplier), -shift)
+
+    multiplier, shift = split_multiplier(float32_ratio(fine_scale, over=out_scale))
+    gated = np.trunc(times(fine, multiplier) * ((gate + 2**15) >> 1) / 2**15).astype(np.int32)
+    return gated << min(shift, 15) if shift > 0 else rounding_shift(gated, -shift)
+
+
+def _int16(values: Any) -> Any:
+    return values.clip(-(2**15), 2**15 - 1)
+
+
+def logistic_as_micro(x: Steps, in_scale: float) -> Steps:
+    """TFLite Micro's fixed-point logistic function, in 256ths."""
+    argument, saturated = _micro_argument(x, in_scale)
+    above = np.asarray(elementary.one_over_one_plus(elementary.exp_of_negative(-np.abs(argument), 27)), np.int64)
+    above = np.minimum(2 * above, INT32_MAX)
+    result = np.select([argument > 0, argument < 0], [above, INT32_MAX - above], 2**30)
+    return np.where(saturated, 256 * (x > 0), rounding_shift(result.astype(np.int32), 23))
+
+
+def tanh_as_micro(x: Steps, in_scale: float) -> Steps:
+    """TFLite Micro's fixed-point tanh, in 128ths."""
+    argument, saturated = _micro_argument(x, in_scale)
+    # Read with one fraction bit fewer, the argument is doubled: tanh(x) = 2 / (1 + exp(-2x)) - 1.
+    share = np.asarray(elementary.one_over_one_plus(elementary.exp_of_negative(-np.abs(argument), 26)), np.int64)
+    result = np.sign(argument) * np.minimum(4 * (share - 2**29), INT32_MAX)
+    return np.where(saturated, np.where(x > 0, 128, -128), rounding_shift(result.astype(np.int32), 24))
+
+
+def _micro_argument(x: Steps, in_scale: float) -> tuple[Steps, NDArray[np.bool_]]:
+    """(the real value with 27 fraction bits, whether it is too far out for that)."""
+    multiplier, shift = split_multiplier(in_scale * 2**27)
+    saturated = np.abs(x) >= np.floor(15 * 2.0 ** (27 - int(shift)))
+    return scale(np.where(saturated, 0, x), multiplier, shift), saturated
