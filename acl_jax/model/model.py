@@ -13,7 +13,9 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph
 from acl_jax.model.compiled import CompiledGraph
 from acl_jax.model.inputs import checked_inputs
+from acl_jax.model.layers import LayerRecord, layer_records
 from acl_jax.model.staged import batch_sharding
+from acl_jax.model.trainable import Trainable, trainable
 from acl_jax.quant.rounding import as_rounding
 
 
@@ -72,6 +74,34 @@ class Model:
     def activations(self, *inputs: Any) -> Mapping[Any, jax.Array]:
         """The value of every input and every operator's output, in running order, by tensor index or by name."""
         return self._compiled.activations(*checked_inputs(inputs, self.inputs))
+
+    def layers(self, *inputs: Any) -> tuple[LayerRecord, ...]:
+        """A record for each operator, in running order: `index`, `kind`, `inputs` and `output`.
+
+        Those that have them also give `weights`, `bias`, `accumulator`, `multiplier`, `shift` and `clamp`.
+
+        >>> g, half = acl.GraphBuilder(), acl.Quantization(0.5)
+        >>> x = g.input(acl.TensorInfo((1, 2), np.int8, quant=half))
+        >>> y = g.fully_connected(x, acl.Tensor(np.int8([[3], [4]]), quant=half), out_quant=half)
+        >>> (layer,) = acl.Model(g.build(y)).layers(np.int8([[10, 1]]))
+        >>> layer.accumulator.item(), layer.multiplier.item() * 2.0 ** (layer.shift.item() - 31), layer.output.item()
+        (34, 0.5, 17)
+        """
+        return layer_records(self._compiled, checked_inputs(inputs, self.inputs))
+
+    def trainable(self, logits: bool = False) -> Trainable:
+        """The weights and biases as a callable pytree of float32, whose `freeze()` gives a `Model` again.
+
+        Calling it gives the real values of the exact outputs; with `logits`, of those before a final softmax.
+
+        >>> g, half = acl.GraphBuilder(), acl.Quantization(0.5)
+        >>> x = g.input(acl.TensorInfo((1, 2), np.int8, quant=half))
+        >>> y = g.fully_connected(x, acl.Tensor(np.int8([[3], [4]]), quant=half), out_quant=half)
+        >>> params = acl.Model(g.build(y)).trainable()
+        >>> jax.grad(lambda params: params(np.int8([[10, 1]])).sum())(params).weights[0].tolist()
+        [[5.0], [0.5]]
+        """
+        return trainable(self._compiled, Model, logits=flag("logits", logits))
 
     def lower(self, *inputs: Any) -> jax.stages.Lowered:
         """The program for inputs like these arrays or `jax.ShapeDtypeStruct`s; by default, like the file's."""

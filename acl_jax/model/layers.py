@@ -1,0 +1,109 @@
+"""Everything that each operator reads, computes and writes: golden vectors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+
+from acl_jax.graph.ir import Node
+from acl_jax.graph.kernel import Kernel
+from acl_jax.model.compiled import CompiledGraph
+from acl_jax.model.nodes import run_node, weights_and_bias
+from acl_jax.model.program import Program
+from acl_jax.ops.weighted import WeightedLayer
+from acl_jax.quant.rounding import Rounding
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class LayerRecord:
+    """One operator's values. What it does not have is None.
+
+    `inputs` are the operands other than `weights` and `bias`. `accumulator` is int32, shaped like the output, with zero
+    points removed and the bias added. `multiplier` and `shift` have an entry for each output channel, and stand for
+    multiplier * 2**(shift - 31). `clamp` is the least and the greatest stored output.
+    """
+
+    index: int = field(metadata={"static": True})
+    kind: str = field(metadata={"static": True})
+    inputs: tuple[Any, ...]
+    outputs: tuple[Any, ...]
+    weights: Any = None
+    bias: Any = None
+    accumulator: Any = None
+    multiplier: Any = None
+    shift: Any = None
+    clamp: tuple[int, int] | None = field(default=None, metadata={"static": True})
+
+    @property
+    def output(self) -> Any:
+        """The first output; few operators have more."""
+        return self.outputs[0]
+
+    def __repr__(self) -> str:
+        return f"LayerRecord({self.index}, {self.kind!r}, output={self.output.dtype}{list(self.output.shape)})"
+
+
+_executables: WeakKeyDictionary[CompiledGraph, Callable[..., Any]] = WeakKeyDictionary()
+
+
+def layer_records(compiled: CompiledGraph, inputs: Sequence[Any]) -> tuple[LayerRecord, ...]:
+    activations = dict(compiled.activations(*inputs))
+    return describe_layers(compiled.unoptimized, activations, accumulators(compiled, activations))
+
+
+def accumulators(compiled: CompiledGraph, activations: dict[int, Any]) -> dict[int, Any]:
+    """Those of each quantized layer when it reads these activations, by the node's index."""
+    if compiled not in _executables:
+        _executables[compiled] = jax.jit(partial(_accumulate, compiled.unoptimized, compiled.rounding))
+    return _executables[compiled](activations)
+
+
+def describe_layers(
+    program: Program, activations: Mapping[int, Any], sums: Mapping[int, Any]
+) -> tuple[LayerRecord, ...]:
+    """The records for these activations, by tensor, and these accumulators, by node."""
+    values = {**program.graph.constants, **activations}
+    return tuple(
+        _record(index, node, kernel, values, sums.get(index))
+        for index, (node, kernel) in enumerate(zip(program.graph.nodes, program.kernels, strict=True))
+    )
+
+
+def weighted_layer(kernel: Kernel) -> WeightedLayer | None:
+    layer = kernel.plan and kernel.plan.layer
+    return layer if isinstance(layer, WeightedLayer) else None
+
+
+def _accumulate(program: Program, rounding: Rounding, activations: Mapping[int, Any]) -> dict[int, Any]:
+    """A layer gives its accumulators when its output has no quantization."""
+    graph, results = program.graph, {}
+    for index, (node, kernel) in enumerate(zip(graph.nodes, program.kernels, strict=True)):
+        if (layer := weighted_layer(kernel)) and layer.output_stage():
+            (output,) = node.outputs
+            tensors = {**graph.tensors, output: replace(graph.tensors[output], dtype=np.dtype(np.int32), quant=None)}
+            linear = replace(node, options={**node.options, "activation": None})
+            results[index] = run_node(program, linear, rounding, activations, tensors)[output]
+    return results
+
+
+def _record(index: int, node: Node, kernel: Kernel, values: Mapping[Any, Any], accumulator: Any) -> LayerRecord:
+    weights, bias = weights_and_bias(node)
+    operands = node.inputs if weights is None else node.inputs[:1]
+    record = LayerRecord(
+        index,
+        node.kind,
+        inputs=tuple(map(values.get, operands)),
+        outputs=tuple(values[tensor] for tensor in node.outputs),
+        weights=values.get(weights),
+        bias=values.get(bias),
+    )
+    layer = weighted_layer(kernel)
+    if not layer or not (stage := layer.output_stage()):
+        return record
+    multiplier, shift = (np.resize(part, layer.output_channels) for part in stage.fixed_point)
+    return replace(record, accumulator=accumulator, multiplier=multiplier, shift=shift, clamp=stage.clamp)

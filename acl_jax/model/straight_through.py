@@ -1,0 +1,131 @@
+"""A graph as a differentiable function: its exact values, with the derivatives of the same network in floats."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from acl_jax.core.errors import ValidationError
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.ir import Graph, Node
+from acl_jax.graph.kinds import kernel_of
+from acl_jax.interop.accelerated import accelerate
+from acl_jax.model.nodes import CONVOLUTION_KINDS, bias_quant, run_node, weights_and_bias
+from acl_jax.model.program import Program
+from acl_jax.quant.rounding import Rounding
+
+
+class StraightThrough:
+    def __init__(self, program: Program, rounding: Rounding) -> None:
+        self.program, self.rounding = program, rounding
+        self.tensors = _with_bias_scales(program.graph)
+        self._in_floats = replace(program.graph, tensors={t: _as_float(info) for t, info in self.tensors.items()})
+
+    def __call__(self, stored: Mapping[int, Any], latent: Mapping[int, Any]) -> dict[int, Any]:
+        """Each tensor's real value. `stored` has the inputs and any new constants, whose slopes are `latent`'s."""
+        exact = {tensor: lax.stop_gradient(value) for tensor, value in stored.items()}
+        real = {tensor: self._real(tensor, value) for tensor, value in stored.items()}
+        real |= {tensor: _with_slope_of(real[tensor], value) for tensor, value in latent.items()}
+        for node, twin in zip(self.program.graph.nodes, self._twins, strict=True):
+            for tensor in node.inputs:
+                if tensor is not None and tensor not in real:
+                    real[tensor] = self._real(tensor, self.program.graph.constants[tensor])
+            # Without the barrier, XLA would compute a tensor anew inside each of its readers.
+            results = lax.optimization_barrier(run_node(self.program, node, self.rounding, exact))
+            exact |= results
+            real |= {tensor: self._real(tensor, value) for tensor, value in results.items()}
+            for tensor, value in self._smooth(twin, real).items() if twin else ():
+                if is_real(self.tensors[tensor]):
+                    real[tensor] = _with_slope_of(real[tensor], _saturated(value, self.tensors[tensor]))
+        return real
+
+    def in_floats(self) -> Graph:
+        """The network whose derivatives these are, if each node has a float form."""
+        constants = {tensor: self._real(tensor, value) for tensor, value in self.program.graph.constants.items()}
+        return replace(self._in_floats, constants=constants, nodes=tuple(filter(None, self._twins)), source=None)
+
+    def _smooth(self, twin: Node, real: Mapping[int, Any]) -> dict[int, Any]:
+        """A convolution goes by way of `accelerate`, which has kernels for its gradients."""
+        operands = {tensor: real[tensor] for tensor in (*self._in_floats.inputs, *twin.inputs) if tensor is not None}
+        run = partial(run_node, self.program, twin, self.rounding, tensors=self._in_floats.tensors)
+        return accelerate(run)(operands) if twin.options.get("method") == "xla" else run(operands)
+
+    def _real(self, tensor: int, stored: Any) -> Any:
+        return real_values(stored, self.tensors[tensor])
+
+    @cached_property
+    def _twins(self) -> list[Node | None]:
+        return [self._float_twin(node) for node in self.program.graph.nodes]
+
+    def _float_twin(self, node: Node) -> Node | None:
+        """The same operation on real values; None if there is no such thing, and so no derivative."""
+        if not any(is_real(self.tensors[tensor]) for tensor in node.outputs):
+            return None
+        if node.kind in ("quantize", "dequantize", "cast"):
+            source = self._in_floats.input_infos(node)[0]
+            identity = replace(node, kind="activation", options={"function": None})
+            return identity if source and is_real(source) else None
+        options = dict(node.options)
+        if node.kind in CONVOLUTION_KINDS:
+            options["method"] = "xla"
+        if node.kind == "pad" and options.get("value") is not None:
+            options["value"] = float(self._real(node.outputs[0], np.asarray(options["value"])))
+        twin = replace(node, options=options)
+        try:
+            kernel_of(twin, self._in_floats, self.rounding)
+        except ValidationError:
+            return None
+        return twin
+
+
+def is_real(info: TensorInfo) -> bool:
+    """Whether a tensor stands for real numbers, rather than indices or flags."""
+    return info.quant is not None or bool(jnp.issubdtype(info.dtype, jnp.floating))
+
+
+def real_values(stored: Any, info: TensorInfo) -> Any:
+    """As float32. Indices and flags stay as they are."""
+    if info.quant:
+        return info.dequantize(stored)
+    return stored.astype(np.float32) if is_real(info) else stored
+
+
+def _as_float(info: TensorInfo) -> TensorInfo:
+    return replace(info, dtype=np.dtype(np.float32), quant=None) if is_real(info) else info
+
+
+def _with_bias_scales(graph: Graph) -> dict[int, TensorInfo]:
+    """A graph leaves out the scale of an int32 bias, since it follows from the layer's other scales."""
+    tensors = dict(graph.tensors)
+    for node in graph.nodes:
+        if (bias := weights_and_bias(node)[1]) is not None:
+            x, w, _ = graph.input_infos(node)
+            if x and w and x.quant and w.quant:
+                tensors[bias] = replace(tensors[bias], quant=bias_quant(x.quant, w.quant, tensors[bias].size))
+    return tensors
+
+
+def _saturated(value: Any, info: TensorInfo) -> Any:
+    """`value`, with no slope where it is beyond what the tensor can hold."""
+    if not info.quant:
+        return value
+    scale, zero_point = info.quant.broadcast(value.ndim)
+    limits = np.iinfo(info.dtype)
+    low, high = (((code - zero_point) * scale).astype(np.float32) for code in (limits.min - 0.5, limits.max + 0.5))
+    return jnp.where((low <= value) & (value <= high), value, 0)
+
+
+@jax.custom_jvp
+def _with_slope_of(exact: Any, smooth: Any) -> Any:
+    """`smooth + stop_gradient(exact - smooth)` would round, and so not be `exact`."""
+    return exact
+
+
+@_with_slope_of.defjvp
+def _slope(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+    return _with_slope_of(*primals), tangents[1]

@@ -1,0 +1,150 @@
+"""A model's weights and biases as float32 parameters that an optimiser can move."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from acl_jax.core import affine
+from acl_jax.core.errors import require
+from acl_jax.core.quantization import Quantization
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.ir import Graph, Node
+from acl_jax.model.compiled import CompiledGraph
+from acl_jax.model.inputs import checked_inputs
+from acl_jax.model.nodes import weights_and_bias
+from acl_jax.model.straight_through import StraightThrough, is_real, real_values
+
+# TFLite's int8 weights are symmetric, and a bias must leave room in int32 for the products.
+_LIMITS = {np.dtype(np.int8): (-127, 127), np.dtype(np.uint8): (0, 255), np.dtype(np.int32): (-(2**30), 2**30)}
+
+
+@dataclass(frozen=True)
+class _Network:
+    """The static part of a `Trainable`. Two made from one model are equal, so their pytrees match."""
+
+    compiled: CompiledGraph
+    logits: bool
+    rebuild: Callable[..., Any] = field(compare=False)  # `Model`, which imports this module.
+
+    @cached_property
+    def function(self) -> StraightThrough:
+        return StraightThrough(self.compiled.unoptimized, self.compiled.rounding)
+
+    @cached_property
+    def parameters(self) -> dict[str, dict[int, int]]:
+        """For "weights" and "biases", the constant tensors by the index of the first layer that uses each."""
+        graph, seen = self.compiled.source, set()
+        found: dict[str, dict[int, int]] = {"weights": {}, "biases": {}}
+        for index, node in enumerate(graph.nodes):
+            for tensors, tensor in zip(found.values(), weights_and_bias(node), strict=True):
+                source = self._before(tensor, ("dequantize", "cast", "reshape", "transpose"))
+                if source in graph.constants and source not in seen and is_real(self.function.tensors[source]):
+                    tensors[index] = source
+                    seen.add(source)
+        return found
+
+    @cached_property
+    def outputs(self) -> tuple[int, ...]:
+        outputs = self.compiled.source.outputs
+        return tuple(map(self._logits_of, outputs)) if self.logits else outputs
+
+    def initial(self, tensor: int) -> np.ndarray:
+        return np.asarray(real_values(self.compiled.source.constants[tensor], self.function.tensors[tensor]))
+
+    def stored(self, tensor: int, real: Any) -> Any:
+        info, original = self.function.tensors[tensor], self.compiled.source.constants[tensor]
+        return _moved(original, real - self.initial(tensor), info) if info.quant else real.astype(info.dtype)
+
+    def _logits_of(self, output: int) -> int:
+        last = self._writers.get(self._before(output, ("quantize", "dequantize", "reshape")))
+        return last.inputs[0] if last and last.kind in ("softmax", "argmax") and last.inputs[0] is not None else output
+
+    def _before(self, tensor: Any, kinds: tuple[str, ...]) -> Any:
+        while tensor in self._writers and self._writers[tensor].kind in kinds:
+            tensor = self._writers[tensor].inputs[0]
+        return tensor
+
+    @cached_property
+    def _writers(self) -> dict[int, Node]:
+        return {tensor: node for node in self.compiled.source.nodes for tensor in node.outputs}
+
+
+def _moved(original: np.ndarray, change: Any, info: TensorInfo) -> Any:
+    """The stored values after a real `change`. Counting from the originals keeps biases that float32 cannot hold."""
+    assert info.quant
+    steps = affine.quantize(change, Quantization(info.quant.scales, 0, info.quant.axis), np.dtype(np.int32))
+    low, high = (limit - original.astype(np.int64) for limit in _LIMITS[info.dtype])
+    down, up = low.clip(-(2**31), 0).astype(np.int32), high.clip(0, 2**31 - 1).astype(np.int32)
+    return (steps.clip(down, up) + original.astype(np.int32)).astype(info.dtype)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Trainable:
+    """A callable pytree. `weights` and `biases` map a layer's index to float32 values, in the model's own layout."""
+
+    weights: dict[int, Any]
+    biases: dict[int, Any]
+    _network: _Network = field(metadata={"static": True})
+
+    def __call__(self, *inputs: Any) -> Any:
+        """The real values of what `self.freeze()(*inputs)` gives. Gradients pass straight through each rounding."""
+        outputs = _forward(self, *checked_inputs(inputs, self._network.compiled.inputs))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def freeze(self) -> Any:
+        """The `Model` with these weights and biases, rounded at the scales that it always had."""
+        compiled = self._network.compiled
+        for role, tensors in self._network.parameters.items():
+            for index in tensors:
+                is_finite = np.isfinite(getattr(self, role)[index]).all()
+                require(is_finite, f"{role}[{index}] must be finite, but training diverged; try a lower learning rate")
+        constants = {**compiled.source.constants, **jax.device_get(_stored(self))}
+        graph: Graph = replace(compiled.source, constants=constants)
+        return self._network.rebuild(
+            graph, rounding=compiled.rounding.name, backends=compiled.backends, optimize=compiled.optimize
+        )
+
+    def __repr__(self) -> str:
+        return f"Trainable(weights of {len(self.weights)} layers, biases of {len(self.biases)})"
+
+
+def trainable(compiled: CompiledGraph, rebuild: Callable[..., Any], *, logits: bool) -> Trainable:
+    network = _Network(compiled, logits, rebuild)
+    require(network.parameters["weights"], "the model has no convolution or fully connected layer to train")
+    weights, biases = (
+        {index: jax.device_put(network.initial(tensor)) for index, tensor in tensors.items()}
+        for tensors in network.parameters.values()
+    )
+    return Trainable(weights, biases, network)
+
+
+def _latent(params: Trainable) -> dict[int, Any]:
+    """The parameters by tensor index."""
+    network, latent = params._network, {}
+    for role, tensors in network.parameters.items():
+        for index, tensor in tensors.items():
+            value, shape = getattr(params, role)[index], network.function.tensors[tensor].shape
+            require(value.shape == shape, f"{role}[{index}] must have shape {shape}, got {value.shape}")
+            latent[tensor] = jnp.asarray(value, np.float32)
+    return latent
+
+
+@jax.jit
+def _stored(params: Trainable) -> Mapping[int, Any]:
+    latent = lax.stop_gradient(_latent(params))
+    return {tensor: params._network.stored(tensor, real) for tensor, real in latent.items()}
+
+
+@jax.jit
+def _forward(params: Trainable, *inputs: Any) -> tuple[Any, ...]:
+    network = params._network
+    given = dict(zip(network.compiled.source.inputs, inputs, strict=True))
+    real = network.function({**given, **_stored(params)}, _latent(params))
+    return tuple(real[tensor] for tensor in network.outputs)
