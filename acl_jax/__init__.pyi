@@ -9,11 +9,11 @@ from .core.quantization import Quantization as Quantization
 from .core.tensor import Tensor as Tensor
 from .core.tensor_info import TensorInfo as TensorInfo
 from .graph.builder import GraphBuilder as GraphBuilder
+from .interop.accelerated import accelerate as accelerate
+from .interop.drop_in import conv_general_dilated as conv_general_dilated
 from .model.files import load as load
 from .model.files import save as save
 from .model.model import Model as Model
-from .interop.accelerated import accelerate as accelerate
-from .interop.drop_in import conv_general_dilated as conv_general_dilated
 from .ops.columns import col2im as col2im
 from .ops.columns import im2col as im2col
 from .ops.functions import conv2d as conv2d
@@ -26,7 +26,10 @@ from .ops.stages import configure as configure
 from .ops.stages import validate as validate
 from .quant.requantize import quantize_multiplier as quantize_multiplier
 from .quant.requantize import requantize as requantize
+from .workflows.compare import compare as compare
+from .workflows.demo import load_demo as load_demo
 from .workflows.evaluation import evaluate as evaluate
 from .workflows.images import read_image as read_image
+from .workflows.quantization import quantize_model as quantize_model
 
 __version__: str

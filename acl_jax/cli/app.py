@@ -12,6 +12,9 @@ COMMANDS = [
     "run",
     "eval",
     "inspect",
+    "dump",
+    "compare",
+    "demo",
 ]
 
 

@@ -1,0 +1,62 @@
+"""What `compare` reports."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class LayerDifference:
+    """How one layer differs, in the first of its `part`s that does: "input", "weights", "bias", "acc" or "output".
+
+    `max_abs` is in stored units, or in real ones if the two sides store the tensor differently.
+    """
+
+    index: int
+    kind: str
+    part: str
+    size: int
+    mismatches: int
+    max_abs: float
+    first_position: tuple[int, ...] | None
+    in_real_units: bool
+
+    def __str__(self) -> str:
+        layer = f"layer {self.index} ({self.kind})"
+        if not self.mismatches:
+            return f"{layer}: no difference"
+        return (
+            f"{layer}: {self.mismatches:,} of {self.size:,} {self.part} values, by up to {self.max_abs:.6g}"
+            f"{' in real units' if self.in_real_units else ''}, first at position {self.first_position}"
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The `layers` that both sides have, in running order.
+
+    `matching_roundings` are those that would have given the other side's values at the `first` difference.
+    """
+
+    layers: tuple[LayerDifference, ...]
+    matching_roundings: tuple[str, ...] = ()
+
+    @property
+    def first(self) -> LayerDifference | None:
+        """The first layer that differs, if one does."""
+        return next((layer for layer in self.layers if layer.mismatches), None)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no layer differs."""
+        return self.first is None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        if self.ok:
+            return f"No difference in the {len(self.layers)} layers compared."
+        differing = sum(layer.mismatches > 0 for layer in self.layers)
+        lines = [f"{differing} of the {len(self.layers)} layers compared differ.", f"The first is {self.first}."]
+        if self.matching_roundings:
+            lines.append(f"It would match with the rounding {' or '.join(map(repr, self.matching_roundings))}.")
+        return "\n".join(lines)

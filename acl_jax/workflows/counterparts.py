@@ -1,0 +1,150 @@
+"""The other side of a comparison: what LiteRT, another model or a device has for a model's tensors."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.ir import Graph, Node
+from acl_jax.model.inputs import takes_any_batch
+from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.straight_through import is_real, real_values
+from acl_jax.tflite.exporter import to_record
+from acl_jax.tflite.records import ModelRecord
+from acl_jax.tflite.source import updated_source
+from acl_jax.tflite.writer import write
+from acl_jax.workflows.dump import FILE_NAME, Entry, read_manifest
+from acl_jax.workflows.tensor_files import read_tensor
+
+_CONVERSIONS = ("quantize", "dequantize")
+
+
+class Counterpart(NamedTuple):
+    stem: str  # Of our entry.
+    values: np.ndarray
+    info: TensorInfo | None = None  # If they are stored with another type or quantization than ours.
+
+
+def from_folder(folder: Path, ours: Sequence[Entry]) -> list[Counterpart]:
+    """Multipliers and shifts are passed over, since each runtime holds them in a form of its own."""
+    read_manifest(folder)  # For its check of the version.
+    by_stem = {entry.stem: entry for entry in ours}
+    try:
+        paths = sorted(path for path in folder.iterdir() if FILE_NAME.fullmatch(path.name))
+    except OSError as error:
+        raise ValidationError(f"cannot read {folder}: {error.strerror}") from None
+    example = next((f"{entry.stem}.bin" for entry in ours if entry.part == "output"), None)
+    if strays := [path.name for path in paths if path.stem not in by_stem]:
+        raise ValidationError(f"{folder} has {strays[0]}, which matches no tensor of this model; {example} would")
+    paths = [path for path in paths if by_stem[path.stem].part not in ("multiplier", "shift")]
+    require(
+        any(by_stem[path.stem].part != "input" for path in paths),
+        f"no file in {folder} matches a layer of this model; name them as `acl-jax dump` does, such as {example}",
+    )
+    return [Counterpart(path.stem, read_tensor(path, by_stem[path.stem].values)) for path in paths]
+
+
+def from_litert(model: Model, inputs: Sequence[Any], ours: Sequence[Entry]) -> list[Counterpart]:
+    try:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+    except ImportError:
+        raise ImportError("comparing with LiteRT needs its interpreter: pip install 'acl-jax[litert]'") from None
+    compiled = compiled_graph(model)
+    outputs = [entry for entry in ours if entry.part == "output"]
+    record, indices = _as_file(compiled.source)
+    try:
+        interpreter = Interpreter(
+            model_content=write(record),
+            experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+            experimental_preserve_all_tensors=True,
+        )
+        interpreter.allocate_tensors()
+    except (RuntimeError, ValueError) as error:
+        raise ValidationError(f"LiteRT cannot run this model: {error}") from None
+
+    # The interpreter runs one sample at a time.
+    samples = len(inputs[0]) if takes_any_batch(model.inputs) else 1
+    results: dict[str, list[np.ndarray]] = {entry.stem: [] for entry in outputs}
+    for index in range(samples):
+        for details, batch in zip(interpreter.get_input_details(), inputs, strict=True):
+            sample = batch if samples == 1 else batch[index : index + 1]
+            interpreter.set_tensor(details["index"], np.asarray(sample, details["dtype"]))
+        interpreter.invoke()
+        for entry in outputs:
+            if index == 0 or entry.tensor in compiled.unoptimized.per_sample:
+                results[entry.stem].append(interpreter.get_tensor(indices[entry.tensor]).ravel())
+    return [Counterpart(e.stem, np.concatenate(results[e.stem]).reshape(e.values.shape)) for e in outputs]
+
+
+def _as_file(graph: Graph) -> tuple[ModelRecord, dict[Any, int]]:
+    """(a file that computes every tensor of the graph, the index that each has in it)."""
+    tensors = tuple(tensor for node in graph.nodes for tensor in node.outputs)
+    if isinstance(graph.source, ModelRecord) and (record := updated_source(graph)):
+        return record, {tensor: tensor for tensor in tensors}
+    # An inner tensor might be fused away, or stored with its axes in another order.
+    record = to_record(replace(graph, outputs=tensors, source=None))
+    return record, dict(zip(tensors, record.outputs, strict=True))
+
+
+def from_model(model: Model, other: Model, inputs: Sequence[Any], ours: Sequence[Entry]) -> list[Counterpart]:
+    """The other model gets the same real inputs."""
+    graph, other_graph = compiled_graph(model).source, compiled_graph(other).source
+    for role in ("inputs", "outputs"):
+        shapes, other_shapes = ([info.shape for info in getattr(side, role)] for side in (model, other))
+        require(shapes == other_shapes, f"the other model's {role} must have the shapes {shapes}, got {other_shapes}")
+    values = other.activations(*map(convert, inputs, model.inputs, other.inputs))
+    pairs = _paired_tensors(graph, other_graph)
+    found = []
+    for entry in ours:
+        if entry.part == "output" and entry.tensor in pairs and (twin := pairs[entry.tensor]) in values:
+            info = other_graph.tensors[twin]
+            is_alike = _storage(info) == _storage(graph.tensors[entry.tensor])
+            found.append(Counterpart(entry.stem, np.asarray(values[twin]), None if is_alike else info))
+    return found
+
+
+def convert(values: Any, source: TensorInfo, target: TensorInfo) -> np.ndarray:
+    """The same real values, as `target` stores them."""
+    if _storage(source) == _storage(target):
+        return values
+    require(
+        is_real(source) and is_real(target),
+        f"{source.summary()} and {target.summary()} cannot be compared: each must be a float or have a quantization",
+    )
+    real = real_values(np.asarray(values), source)
+    return target.quantize(real) if target.quant else real.astype(target.dtype)
+
+
+def _storage(info: TensorInfo) -> tuple[Any, ...]:
+    return info.dtype, info.quant
+
+
+def _paired_tensors(ours: Graph, theirs: Graph) -> dict[int, int]:
+    """Layers pair off in order if the networks are built alike; otherwise tensors do by name. Outputs always do."""
+    pairs = {}
+    for outlines in ([_outline(graph, skipped) for graph in (ours, theirs)] for skipped in ((), _CONVERSIONS)):
+        if list(outlines[0].values()) == list(outlines[1].values()):
+            for node, twin in zip(*outlines, strict=True):
+                pairs.update(zip(node.outputs, twin.outputs, strict=True))
+            break
+    else:
+        names, other_names = _uniquely_named(ours), _uniquely_named(theirs)
+        pairs = {tensor: other_names[key] for key, tensor in names.items() if key in other_names}
+    return pairs | dict(zip(ours.outputs, theirs.outputs, strict=True))
+
+
+def _outline(graph: Graph, skipped: tuple[str, ...]) -> dict[Node, Any]:
+    nodes = (node for node in graph.nodes if node.kind not in skipped)
+    return {node: (node.kind, [graph.tensors[tensor].shape for tensor in node.outputs]) for node in nodes}
+
+
+def _uniquely_named(graph: Graph) -> dict[Any, int]:
+    found: dict[Any, list[int]] = {}
+    for tensor in (tensor for node in graph.nodes for tensor in node.outputs):
+        if name := graph.tensors[tensor].name:
+            found.setdefault((name, graph.tensors[tensor].shape), []).append(tensor)
+    return {key: tensors[0] for key, tensors in found.items() if len(tensors) == 1}

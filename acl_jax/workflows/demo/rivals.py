@@ -1,0 +1,46 @@
+"""A model beside the same network on `lax`'s convolution."""
+
+import statistics
+import timeit
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from acl_jax.graph.ir import Graph
+from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.nodes import CONVOLUTION_KINDS
+from acl_jax.model.straight_through import StraightThrough
+
+_SECONDS = 0.2
+
+
+def time_beside_lax(model: Model, images: np.ndarray) -> list[dict[str, Any]]:
+    """For each way to run the model: its name, its seconds a batch, and whether it gives the model's bits."""
+    compiled = compiled_graph(model)
+    rivals = {"acl_jax, int8": (model, images)}
+    if jax.default_backend() != "gpu":  # There, lax cannot compile an integer convolution.
+        rivals["lax, int8"] = _on_lax(compiled.source), images
+    in_floats = StraightThrough(compiled.unoptimized, compiled.rounding).in_floats()
+    rivals["lax, float32"] = _on_lax(in_floats), model.inputs[0].dequantize(images)
+    expected = model(images)
+    return [
+        {"name": name, "exact": np.array_equal(rival(x), expected), "seconds": _median_seconds(rival, x)}
+        for name, (rival, x) in rivals.items()
+    ]
+
+
+def _on_lax(graph: Graph) -> Model:
+    nodes = [
+        replace(node, options={**node.options, "method": "xla"}) if node.kind in CONVOLUTION_KINDS else node
+        for node in graph.nodes
+    ]
+    return Model(replace(graph, nodes=tuple(nodes)), optimize=False)
+
+
+def _median_seconds(model: Model, x: np.ndarray) -> float:
+    """Of at least three calls, and more of quick ones."""
+    timer = timeit.Timer(lambda: jax.block_until_ready(model(x)))
+    times = timer.repeat(3, number=1)
+    return statistics.median(times + timer.repeat(int(_SECONDS // min(times)), number=1))

@@ -1,0 +1,153 @@
+"""Golden vectors: a folder with a file for each tensor of each layer, and a manifest. See `docs/toolkit.md`."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acl_jax.core.arguments import one_of
+from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.files import atomic_folder
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.ir import Graph, Node
+from acl_jax.graph.kernel import Kernel
+from acl_jax.model.layers import LayerRecord, weighted_layer
+from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.nodes import weights_and_bias
+from acl_jax.workflows.tensor_files import FORMATS, write_tensor
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+FILE_NAME = re.compile(rf"(op\d{{3,}}_t\d+\.\w+|input_\d+)\.({'|'.join(FORMATS)})")
+
+
+class Entry(NamedTuple):
+    """One file of a dump."""
+
+    stem: str
+    layer: int
+    part: str  # "input", "constant", "weights", "bias", "multiplier", "shift", "acc" or "output".
+    tensor: int | None  # Its index, if it is a tensor of the graph.
+    values: np.ndarray
+
+
+def entries(graph: Graph, records: Sequence[LayerRecord]) -> Iterator[Entry]:
+    """Every file, in the order in which its values are needed. An input belongs to the first layer that reads it."""
+    unread = {tensor: position for position, tensor in enumerate(graph.inputs)}
+    for node, record in zip(graph.nodes, records, strict=True):
+        prefix = f"op{record.index:03}_t{node.outputs[0]}"
+        operands = list(zip(node.inputs, record.inputs, strict=False))
+        parameters = list(zip(weights_and_bias(node), (record.weights, record.bias), strict=True))
+        files: list[tuple[str, str, int | None, Any]] = []
+        for position, (tensor, values) in enumerate(operands + parameters):
+            if tensor in unread:
+                files.append((f"input_{unread.pop(tensor)}", "input", tensor, values))
+            elif tensor in graph.constants and position < len(operands):
+                files.append((f"{prefix}.constant{position}", "constant", tensor, values))
+        files += [(f"{prefix}.{part}", part, *pair) for part, pair in zip(("weights", "bias"), parameters, strict=True)]
+        for part, values in (("multiplier", record.multiplier), ("shift", record.shift), ("acc", record.accumulator)):
+            files.append((f"{prefix}.{part}", part, None, values))
+        for tensor, values in zip(node.outputs, record.outputs, strict=True):
+            files.append((f"op{record.index:03}_t{tensor}.output", "output", tensor, values))
+
+        for stem, part, tensor, values in files:
+            if values is not None:  # int64 values come from JAX as int32, but a dump has the file's types.
+                dtype = None if tensor is None else graph.tensors[tensor].dtype
+                yield Entry(stem, record.index, part, tensor, np.asarray(values, dtype))
+
+
+def write_dump(model: Model, inputs: Sequence[Any], folder: str | os.PathLike[str], extension: str) -> dict[str, Any]:
+    """Write all of a dump or nothing, and give its manifest. It may take the place of an earlier one."""
+    one_of("format", extension, FORMATS)
+    compiled = compiled_graph(model)
+    graph = compiled.source
+    with atomic_folder(folder, replace=_is_only_a_dump(Path(folder))) as draft:
+        records = model.layers(*inputs)
+        layers = list(map(_describe_layer, graph.nodes, compiled.unoptimized.kernels, records))
+        tensors = {}
+        for entry in entries(graph, records):
+            name = f"{entry.stem}.{extension}"
+            write_tensor(draft / name, entry.values)
+            file = {"file": name, "dtype": entry.values.dtype.name, "shape": list(entry.values.shape)}
+            layers[entry.layer]["files"].append({"part": entry.part, **file})
+            if entry.tensor is not None:
+                tensors.setdefault(str(entry.tensor), file | _describe_tensor(graph.tensors[entry.tensor]))
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "format": extension,
+            "rounding": model.rounding,
+            "inputs": list(graph.inputs),
+            "outputs": list(graph.outputs),
+            "tensors": tensors,
+            "layers": layers,
+        }
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    return manifest
+
+
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    """None if the folder has no manifest of ours."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes()) if (folder / MANIFEST).is_file() else None
+    except (OSError, ValueError, RecursionError):
+        return None
+    if not isinstance(manifest, dict) or "format_version" not in manifest:
+        return None
+    version = manifest["format_version"]
+    require(
+        version in range(1, FORMAT_VERSION + 1),
+        f"{folder / MANIFEST} has format_version {version!r}, but the newest is {FORMAT_VERSION}; upgrade acl_jax",
+    )
+    return manifest
+
+
+def _is_only_a_dump(folder: Path) -> bool:
+    """Whether a folder holds nothing but files that its own manifest lists."""
+    try:
+        manifest = read_manifest(folder) or {}
+        listed = {MANIFEST, *(file["file"] for layer in manifest["layers"] for file in layer["files"])}
+        return all(path.name in listed and path.is_file() for path in folder.iterdir())
+    except (OSError, KeyError, TypeError, ValidationError):
+        return False
+
+
+def _describe_tensor(info: TensorInfo) -> dict[str, Any]:
+    quant = info.quant
+    quantization = quant and {"scale": quant.scale, "zero_point": quant.zero_point, "axis": quant.axis}
+    return {"name": info.name, "quantization": quantization}
+
+
+def _describe_layer(node: Node, kernel: Kernel, record: LayerRecord) -> dict[str, Any]:
+    options = {key: option for key, option in node.options.items() if key not in ("method", "precision")}
+    layer = kernel.plan and kernel.plan.layer
+    options |= {key: getattr(layer, key) for key in ("layout", "weights_layout") if hasattr(layer, key)}
+    if (geometry := getattr(layer, "geometry", None)) and node.kind != "conv2d_transpose":
+        options |= {"stride": geometry.stride, "dilation": geometry.dilation, "padding": geometry.padding}
+    described = {"index": record.index, "kind": node.kind, "inputs": node.inputs, "outputs": node.outputs}
+    described |= {"options": options, "files": []}
+    if (weighted := weighted_layer(kernel)) and record.clamp:
+        described |= {"arithmetic": weighted.arithmetic.name.lower(), "clamp": record.clamp}
+        described |= {"multiplier": record.multiplier, "shift": record.shift}
+    return _plain(described)
+
+
+def _plain(value: Any) -> Any:
+    """In the types of strict JSON."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, type | np.dtype):
+        return np.dtype(value).name
+    if is_dataclass(value):
+        value = asdict(value)  # type: ignore[arg-type]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_number or value is None else str(value)

@@ -1,0 +1,42 @@
+"""Post-training quantization to int8, by TFLite's conventions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from acl_jax.core.errors import require
+from acl_jax.model.model import Model, compiled_graph
+from acl_jax.workflows.quantization.calibration import observed_ranges
+from acl_jax.workflows.quantization.conversion import to_int8
+from acl_jax.workflows.quantization.preparation import prepared
+
+
+def quantize_model(float_model: Model, samples: Iterable[Any]) -> Model:
+    """The int8 form of a float32 model, with the activations' ranges that `samples` bring about.
+
+    `samples` yields input batches: arrays, or tuples of them if the model has several inputs. Batch norms and ReLUs
+    are folded into their layers, and weights get a scale for each output channel. Inputs and outputs are int8 too.
+
+    >>> g = acl.GraphBuilder()
+    >>> y = g.fully_connected(g.input(acl.TensorInfo((1, 2), np.float32)), np.float32([[1], [-2]]))
+    >>> model = quantize_model(acl.Model(g.build(y)), [np.float32([[0, 1], [1, 0]])])
+    >>> x = model.inputs[0].quantize(np.float32([[1, 0.25]]))
+    >>> x.dtype.name, round(model.outputs[0].dequantize(model(x)).item(), 1)
+    ('int8', 0.5)
+    """
+    compiled = compiled_graph(float_model)
+    inputs = ", ".join(info.summary() for info in compiled.inputs)
+    require(
+        not any(compiled.source.tensors[tensor].quant for tensor in compiled.unoptimized.per_sample),
+        f"float_model must compute in floats, but it is quantized already; it takes {inputs}",
+    )
+    require(any(info.dtype == np.float32 for info in compiled.inputs), f"float_model must take float32, got {inputs}")
+    graph = prepared(compiled.source, compiled.rounding)
+    ranges = observed_ranges(graph, compiled.rounding, samples)
+    return Model(
+        to_int8(graph, compiled.rounding, ranges),
+        rounding=float_model.rounding,
+        backends=float_model.backends,
+        optimize=compiled.optimize,
+    )
