@@ -42,11 +42,11 @@ SLACK = st.builds(acl.PaddingSize, top=SIDES, right=SIDES, bottom=SIDES, left=SI
 SAME_ON_ALL = ((1, 1), (1, 1))
 
 
-def fixed_case(form, size=(5, 6), batch=2):
+def fixed_case(form, size=(5, 6), batch=2, groups=1):
     """A padded 3x3 layer that this form can run."""
     facts = FORMS[form][1]
     depthwise, layout = facts.get("depthwise", False), facts.get("layout", "NHWC")
-    w_shape = (3, 3, 1, 4) if depthwise else (3, 3, 4, 3)
+    w_shape = (3, 3, 1 if depthwise else 4 // facts.get("groups", groups), 4)
     return Case((batch, *size, 4), w_shape, padding=SAME_ON_ALL, layout=layout, depthwise=depthwise)
 
 
@@ -178,7 +178,7 @@ def test_half_types_round_once(form, dtype):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_prepared_layer_takes_any_batch_sharded_or_mapped(form):
-    case = fixed_case(form, batch=4)
+    case = fixed_case(form, batch=4, groups=2)
     (x, w, bias), expected = case.floats()
     options = {"method": FORMS[form][0], "precision": "highest", **case.options}
     layer = acl.configure(case.function, x[:1], w, bias, **options).prepare(w, bias)

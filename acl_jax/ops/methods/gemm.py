@@ -8,7 +8,7 @@ from jax import lax
 from acl_jax.core import layout as layouts
 from acl_jax.core.layout import NHWC
 from acl_jax.core.tensor import Tensor
-from acl_jax.kernels.gemm import matmul, to_signed
+from acl_jax.kernels.gemm import matmul, pack_matrix, to_signed
 from acl_jax.kernels.im2col import col2im, column_order, im2col
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.dense import FullyConnected
@@ -28,12 +28,6 @@ def _convolution(layer: Convolution) -> Recipe:
     needs_copy = skip_col2im and bool(slack.top or slack.bottom)
     writes_in_place = skip_col2im and bool(slack) and not needs_copy
 
-    def pack(w: Any, bias: Any) -> Packed:
-        matrix, bias = _pack(layer, w, bias, order + "O")
-        if layer.groups > 1:
-            matrix = matrix.reshape(matrix.shape[0], layer.groups, -1).swapaxes(0, 1)
-        return Packed(matrix, bias)
-
     def gather(run: Run) -> Any:
         return im2col(layer.widen(run.x.array), layer.geometry, layer.layout, layer.x.zero_point)
 
@@ -51,7 +45,7 @@ def _convolution(layer: Convolution) -> Recipe:
         steps.append(Step("col2im", lambda run: col2im(run.last, layer.geometry.output, layer.layout)))
     if needs_copy:
         steps.append(Step("copy", lambda run: run.out.with_array(run.last)))
-    return Recipe(tuple(steps), pack)
+    return Recipe(tuple(steps), lambda w, bias: _pack(layer, w, bias, order + "O", layer.groups))
 
 
 def _written_as_rows(result: Any, out: Tensor) -> Tensor:
@@ -69,9 +63,12 @@ def _fully_connected(layer: FullyConnected) -> Recipe:
     return Recipe((Step("gemm", gemm),), lambda w, bias: _pack(layer, w, bias, "IO"))
 
 
-def _pack(layer: WeightedLayer, w: Any, bias: Any, order: str) -> Packed:
+def _pack(layer: WeightedLayer, w: Any, bias: Any, order: str, groups: int = 1) -> Packed:
     matrix = layouts.convert(to_signed(layer.widen(w)), layer.weights_layout, order).reshape(-1, layer.output_channels)
-    return Packed(matrix, layer.folded_bias(w, bias, layer.signed_zero_points[0]))
+    if groups > 1:
+        matrix = matrix.reshape(matrix.shape[0], groups, -1).swapaxes(0, 1)
+    x_zero_point, w_zero_point = layer.signed_zero_points
+    return Packed(pack_matrix(matrix, w_zero_point), layer.folded_bias(w, bias, x_zero_point))
 
 
 def _product(layer: WeightedLayer, rows: Any, packed: Packed) -> Any:
@@ -82,10 +79,11 @@ def _product(layer: WeightedLayer, rows: Any, packed: Packed) -> Any:
 def _rows(columns: Any, layer: Convolution, order: str) -> Any:
     """[M, K] from the im2col matrix; [M, G, K] with each group's columns apart."""
     count, depth = math.prod(columns.shape[:-1]), columns.shape[-1]
+    rows = columns.reshape(count, depth)
     if layer.groups == 1:
-        return columns.reshape(count, depth)
+        return rows
     outer_taps = math.prod(layer.geometry.kernel) if order.endswith("I") else 1
-    by_group = columns.reshape(count, outer_taps, layer.groups, depth // outer_taps // layer.groups)
+    by_group = rows.reshape(count, outer_taps, layer.groups, depth // outer_taps // layer.groups)
     return by_group.swapaxes(1, 2).reshape(count, layer.groups, depth // layer.groups)
 
 
