@@ -122,8 +122,7 @@ class Editor:
         for node in new:
             self._insert(node, place)
         self.constants.update(substitution.constants)
-        for tensor, alias in substitution.aliases.items():
-            self._redirect(tensor, alias)
+        self._redirect(substitution.aliases)
         self.rewrites.append(Rewrite(rule, backend, substitution.old, new))
         return new
 
@@ -174,11 +173,11 @@ class Editor:
             self._readers[tensor].pop(node, None)
         return self._places.pop(node)
 
-    def _redirect(self, tensor: int, alias: int) -> None:
-        for reader in list(self._readers[tensor]):
-            self.update(reader, replace(reader, inputs=tuple(alias if t == tensor else t for t in reader.inputs)))
-        if self.is_output(tensor):
-            self._outputs = [alias if output == tensor else output for output in self._outputs]
+    def _redirect(self, aliases: Mapping[Any, int]) -> None:
+        for reader in dict.fromkeys(reader for tensor in aliases for reader in self._readers[tensor]):
+            self.update(reader, replace(reader, inputs=tuple(aliases.get(tensor, tensor) for tensor in reader.inputs)))
+        if not self._is_output.isdisjoint(aliases):
+            self._outputs = [aliases.get(tensor, tensor) for tensor in self._outputs]
             self._is_output = set(self._outputs)
 
 

@@ -149,7 +149,7 @@ def _outputs(
 
 
 def _as_constant(name: str, operand: object, like: TensorInfo | None) -> tuple[TensorInfo, np.ndarray]:
-    """Python numbers take the type of the node's other operand if that is a float, as they do in JAX."""
+    """Python numbers take the type of the node's other operand if that is a float or int64, and else have 32 bits."""
     try:
         array = np.array(operand)
     except (TypeError, ValueError):  # Traced or ragged.
@@ -157,8 +157,10 @@ def _as_constant(name: str, operand: object, like: TensorInfo | None) -> tuple[T
     if array.dtype.kind in "OSUcmM":
         raise ValidationError(f"{name} must be an array or a Tensor of known numbers, got {type(operand).__name__}")
     dtype = jax.dtypes.canonicalize_dtype(native(array).dtype)
-    if not hasattr(operand, "dtype") and like and array.dtype != bool and like.dtype in FLOAT_TYPES:
-        dtype = like.dtype
+    if not hasattr(operand, "dtype") and array.dtype != bool:
+        follows = like and (like.dtype in FLOAT_TYPES or (like.dtype == np.int64 and array.dtype.kind == "i"))
+        dtype = like.dtype if like and follows else np.dtype(np.int32 if array.dtype.kind in "iu" else np.float32)
+        require(dtype.kind != "i" or (array.astype(dtype) == array).all(), f"{name} must fit in {dtype}")
     array = array.astype(dtype, copy=False)
     array.flags.writeable = False
     return operand.info if isinstance(operand, Tensor) else TensorInfo(array.shape, dtype), array

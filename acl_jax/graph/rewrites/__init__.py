@@ -4,6 +4,8 @@ from acl_jax.graph.editor import Editor
 from acl_jax.graph.rewrites import broadcasting, constants, fusion, padding, shapes
 from acl_jax.graph.rewrites.driver import Rule, Veto, rewrite
 
+# They give constant folding all that it can have, and no more.
+FIRST_RULES: tuple[Rule, ...] = (constants.remove_dead_node, constants.fold_shape, broadcasting.add_broadcast_reshape)
 GENERIC_RULES: tuple[Rule, ...] = (
     constants.remove_dead_node,
     shapes.squash_equal_siblings,
@@ -22,7 +24,7 @@ GENERIC_RULES: tuple[Rule, ...] = (
 
 def simplify(editor: Editor, veto: Veto) -> None:
     """Apply the generic rules. `veto` can stop a substitution that would not suit the backends."""
-    rewrite(editor, (constants.remove_dead_node, constants.fold_shape, broadcasting.add_broadcast_reshape), veto)
+    rewrite(editor, FIRST_RULES, veto)
     constants.fold_constants(editor)
     rewrite(editor, GENERIC_RULES, veto)
     constants.fold_constants(editor)  # Transposes may have moved up to constants.

@@ -12,7 +12,7 @@ from acl_jax.graph.ir import Node
 from acl_jax.graph.rewrites.families import ARITHMETIC
 from acl_jax.ops.layer import FLOAT_TYPES
 
-_TAKE_AN_ACTIVATION = ("conv2d", "depthwise_conv2d", "fully_connected", *ARITHMETIC)
+_TAKE_AN_ACTIVATION = ("conv2d", "depthwise_conv2d", "fully_connected", "batch_norm", *ARITHMETIC)
 
 
 def fuse_batch_norm(editor: Editor, node: Node) -> Substitution | None:
@@ -47,7 +47,8 @@ def fuse_activation(editor: Editor, node: Node) -> Substitution | None:
     function = as_activation(node.options["function"])
     # Only a clamp is sure to give the same integers inside an output stage, and only if nothing is rescaled.
     keeps_bits = before.dtype in FLOAT_TYPES or (function.bounds and before.quant == after.quant)
-    if _has_activation(layer) or not keeps_bits:
+    is_beyond_acl = layer.kind == "batch_norm" and not function.bounds
+    if _has_activation(layer) or not keeps_bits or is_beyond_acl:
         return None
     name, options = f"fused-{node.name}-into-{layer.name}", {**layer.options, "activation": function}
     return Substitution((layer, node), (replace(layer, name=name, outputs=node.outputs, options=options),))
