@@ -16,6 +16,7 @@ from jax.typing import DTypeLike
 
 from acl_jax.core.arguments import axis_index, is_integer, is_sequence
 from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.limits import MAX_RANK
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
@@ -25,7 +26,6 @@ from acl_jax.quant.rounding import ROUNDINGS, Rounding
 INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
 _MOST_ELEMENTS = 2**31 - 1  # Positions in a tensor are int32.
-_MOST_AXES = 8
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,8 @@ def require_number(name: str, info: TensorInfo) -> None:
 
 def require_addressable(shape: Sequence[int]) -> None:
     require(
-        len(shape) <= _MOST_AXES and math.prod(max(int(size), 1) for size in shape) <= _MOST_ELEMENTS,
-        f"a tensor can have at most {_MOST_AXES} axes and {_MOST_ELEMENTS} elements, got shape {tuple(shape)}",
+        len(shape) <= MAX_RANK and math.prod(max(int(size), 1) for size in shape) <= _MOST_ELEMENTS,
+        f"a tensor can have at most {MAX_RANK} axes and {_MOST_ELEMENTS} elements, got shape {tuple(shape)}",
     )
 
 

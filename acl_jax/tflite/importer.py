@@ -3,74 +3,67 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-
-import numpy as np
 
 from acl_jax.core.errors import ModelError, UnsupportedError, ValidationError, require
-from acl_jax.core.quantization import Quantization
-from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kernel import Context
 from acl_jax.graph.kinds import KINDS
 from acl_jax.tflite.operators import OPERATORS, Operator
-from acl_jax.tflite.records import DTYPES, ModelRecord, OperatorRecord, TensorRecord
+from acl_jax.tflite.records import DTYPES, ModelRecord, OperatorRecord
+from acl_jax.tflite.tensors import Tensors
 
 
 def to_graph(record: ModelRecord) -> Graph:
-    _refuse_unsupported(record)
-    importer = _Importer(record)
-    nodes = tuple(importer.node(index, operator) for index, operator in enumerate(record.operators))
-    with _blamed_on("the model's outputs"):
-        importer.require_written(record.outputs)
-    return Graph(importer.tensors, importer.constants, nodes, record.inputs, record.outputs, source=record)
+    """The graph has the file's tensor indices, and one node for each of its operators, in order."""
+    unsupported = Counter(_unsupported(record))
+    try:
+        tensors, nodes = _import(record, unsupported)
+    except ModelError:
+        # An operator that cannot run leaves its outputs in doubt, so later faults need not be the file's.
+        if not unsupported:
+            raise
+    if unsupported:
+        raise UnsupportedError("unsupported " + ", ".join(f"{what} (x{count})" for what, count in unsupported.items()))
+    return Graph(tensors.infos, tensors.constants, tuple(nodes), record.inputs, record.outputs, source=record)
 
 
-class _Importer:
-    def __init__(self, record: ModelRecord) -> None:
-        self.tensors: dict[int, TensorInfo] = {}
-        self.constants: dict[int, np.ndarray] = {}
-        for index in sorted(_used_tensors(record)):
-            tensor = record.tensors[index]
+def _import(record: ModelRecord, unsupported: Counter[str]) -> tuple[Tensors, list[Node]]:
+    """Adds to `unsupported` what shows only once an operator's inputs are known."""
+    tensors, nodes = Tensors(record), []
+    for index in _used_tensors(record):
+        if record.tensors[index].type in DTYPES:
             with _blamed_on(f"tensor {index}"):
-                self.tensors[index] = info = _info(tensor)
-                if tensor.buffer and len(data := record.buffers[tensor.buffer]) and index not in record.inputs:
-                    require(
-                        len(data) == info.total_size, f"{info.summary()} takes {info.total_size} bytes, got {len(data)}"
-                    )
-                    self.constants[index] = np.frombuffer(data, info.dtype).reshape(info.shape)
-        self._written = {*record.inputs, *self.constants}
+                tensors.declare(index)
 
-    def node(self, index: int, operator: OperatorRecord) -> Node:
-        with _blamed_on(f"operator {index} ({operator.code})"):
-            require(operator.outputs, "it has no output")
-            self.require_written([tensor for tensor in operator.inputs if tensor != -1])
-            translate = OPERATORS[operator.code]
-            kind, inputs, options = translate(Operator(operator, self.tensors.__getitem__, self._constant))
-            infos = [None if tensor is None else self.tensors[tensor] for tensor in inputs]
-            results = KINDS[kind](Context(self.tensors[operator.outputs[0]].quant), *infos, **options).outputs
-            require(
-                len(results) == len(operator.outputs), f"it gives {len(results)} outputs, not {len(operator.outputs)}"
-            )
-            for tensor, result in zip(operator.outputs, results, strict=True):
-                self._write(tensor, result)
-        return Node(kind, f"{operator.code.lower()}_{index}", tuple(inputs), operator.outputs, options)
+    for position, operator in enumerate(record.operators):
+        has_types = all(index == -1 or index in tensors.infos for index in operator.inputs + operator.outputs)
+        if has_types and not _objection(operator, record):
+            try:
+                with _blamed_on(f"operator {position} ({_name(operator)})"):
+                    nodes.append(_node(position, Operator(operator, tensors)))
+            except UnsupportedError as error:
+                unsupported[f"operator {error}"] += 1
+        tensors.written.update(operator.outputs)
 
-    def require_written(self, tensors: list[int] | tuple[int, ...]) -> None:
-        for tensor in tensors:
-            require(tensor in self._written, f"tensor {tensor} is read before it is written")
+    with _blamed_on("the model's outputs"):
+        for index in tensors.infos.keys() & record.outputs:
+            tensors.require_written(index)
+    return tensors, nodes
 
-    def _write(self, tensor: int, result: TensorInfo) -> None:
-        declared = self.tensors[tensor]
-        require(tensor not in self._written, f"it writes tensor {tensor}, which already has a value")
-        require(declared.dtype == result.dtype, f"it gives {result.dtype}, but tensor {tensor} is {declared.dtype}")
-        # As in LiteRT, the operator decides the shape; the file's is only a hint.
-        self.tensors[tensor] = replace(declared, shape=result.shape)
-        self._written.add(tensor)
 
-    def _constant(self, tensor: int) -> np.ndarray:
-        require(tensor in self.constants, f"tensor {tensor} must be a constant, as it decides a shape")
-        return self.constants[tensor]
+def _node(position: int, op: Operator) -> Node:
+    record, tensors = op.record, op.tensors
+    require(record.outputs, "it has no output")
+    for index in record.inputs:
+        if index != -1:
+            tensors.require_written(index)
+    kind, inputs, options = OPERATORS[_name(record)].translate(op)
+    infos = [None if index is None else tensors.infos[index] for index in inputs]
+    kernel = KINDS[kind](Context(tensors.infos[record.outputs[0]].quant), *infos, **options)
+    op.require_outputs(len(kernel.outputs))
+    node = Node(kind, f"{_name(record).lower()}_{position}", tuple(inputs), record.outputs, options)
+    tensors.write(node, kernel)
+    return node
 
 
 @contextmanager
@@ -81,31 +74,32 @@ def _blamed_on(culprit: str) -> Iterator[None]:
         raise ModelError(f"{culprit}: {error}") from None
 
 
-def _used_tensors(record: ModelRecord) -> set[int]:
+def _name(operator: OperatorRecord) -> str:
+    return operator.custom_code if operator.code == "CUSTOM" and operator.custom_code else operator.code
+
+
+def _used_tensors(record: ModelRecord) -> list[int]:
     by_operators = (index for operator in record.operators for index in operator.inputs + operator.outputs)
-    return {*record.inputs, *record.outputs, *by_operators} - {-1}
+    return sorted({*record.inputs, *record.outputs, *by_operators} - {-1})
 
 
-def _refuse_unsupported(record: ModelRecord) -> None:
-    problems = Counter(
-        f"operator {operator.custom_code or operator.code}"
-        for operator in record.operators
-        if operator.code not in OPERATORS
-    )
-    types = (record.tensors[index].type for index in sorted(_used_tensors(record)))
-    problems.update(f"tensor type {name}" for name in types if name not in DTYPES)
-    if problems:
-        raise UnsupportedError("unsupported " + ", ".join(f"{what} (x{count})" for what, count in problems.items()))
+def _unsupported(record: ModelRecord) -> Iterator[str]:
+    """The operators and types that cannot be run. Those of other subgraphs count if an operator here cannot."""
+    objections = [_objection(operator, record) for operator in record.operators]
+    if any(objections):
+        objections += [_objection(operator, other) for other in record.other_subgraphs for operator in other.operators]
+    yield from filter(None, objections)
+    types = (record.tensors[index].type for index in _used_tensors(record))
+    yield from (f"tensor type {name}" for name in types if name not in DTYPES)
 
 
-def _info(tensor: TensorRecord) -> TensorInfo:
-    dtype, record = DTYPES[tensor.type], tensor.quantization
-    quant = None
-    # The scale of an int32 bias follows from the layer's other scales, and converters leave it 0 at times.
-    if record and dtype.itemsize == 1 and dtype.kind in "iu":
-        zero_point = record.zero_point if record.zero_point.size else 0
-        if record.scale.size == 1:
-            quant = Quantization(record.scale[0], zero_point)
-        else:
-            quant = Quantization(record.scale, zero_point, record.quantized_dimension)
-    return TensorInfo(tensor.shape, dtype, quant=quant, name=tensor.name)
+def _objection(operator: OperatorRecord, record: ModelRecord) -> str | None:
+    name = _name(operator)
+    # A custom operator may have taken the name of a builtin, which are all in upper case.
+    if name not in OPERATORS or (operator.code == "CUSTOM" and name.isupper()):
+        return f"{'custom ' if operator.code == 'CUSTOM' else ''}operator {name}"
+    entry = OPERATORS[name]
+    for index in operator.inputs[entry.typed_input :][:1]:
+        if index != -1 and record.tensors[index].type not in entry.types:
+            return f"operator {name} on {record.tensors[index].type}"
+    return None

@@ -1,0 +1,116 @@
+"""An operator of a file, as the functions that translate it see it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acl_jax.core.activation import Activation
+from acl_jax.core.errors import UnsupportedError, ValidationError, require
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.tflite.records import OperatorRecord
+from acl_jax.tflite.schema import enum_names
+from acl_jax.tflite.tensors import Tensors
+
+FUSED_ACTIVATIONS = {
+    "NONE": None,
+    "RELU": Activation("relu"),
+    "RELU6": Activation("relu6"),
+    "RELU_N1_TO_1": Activation("lu_bounded_relu", a=1, b=-1),
+    # LiteRT applies a fused activation as a clamp, so these two do nothing.
+    "TANH": None,
+    "SIGN_BIT": None,
+}
+
+
+class Translation(NamedTuple):
+    kind: str
+    inputs: Sequence[int | None]
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """Inputs are named by their position in the operator's list."""
+
+    record: OperatorRecord
+    tensors: Tensors
+
+    def node(self, kind: str, inputs: int, /, **options: Any) -> Translation:
+        """A node that reads the first `inputs` tensors."""
+        return Translation(kind, [self.input(position) for position in range(inputs)], options)
+
+    def layer(self, kind: str, *, x: int = 0, bias: int = 2, **options: Any) -> Translation:
+        """A node that reads x, the weights at position 1, and the bias if there is one."""
+        inputs = [self.input(x), self.weights_for(x)]
+        if self.has(bias):
+            inputs.append(self.tensors.flattened(self.input(bias)))
+        return Translation(kind, inputs, options)
+
+    def weights_for(self, x: int) -> int:
+        """Input 1. In a dynamic-range model it is quantized and x is not, so it is dequantized here."""
+        is_hybrid = self.info(x).dtype == np.float32 and self.info(1).dtype in INTEGER_TYPES
+        return self.tensors.dequantized(self._known(1)) if is_hybrid else self.input(1)
+
+    def has(self, position: int) -> bool:
+        return position < len(self.record.inputs) and self.record.inputs[position] != -1
+
+    def input(self, position: int) -> int:
+        require(self.has(position), f"input {position} is missing")
+        return self.record.inputs[position]
+
+    def info(self, position: int) -> TensorInfo:
+        return self.tensors.infos[self.input(position)]
+
+    def value(self, position: int) -> Any:
+        """An input that decides a shape, as Python numbers."""
+        return self.tensors.setting(self._known(position)).tolist()
+
+    def scalar(self, position: int) -> Any:
+        value = self.tensors.setting(self._known(position))
+        require(value.size == 1, f"input {position} must hold one value, got shape {value.shape}")
+        return value.item()
+
+    def vector(self, position: int, length: int | None = None) -> list[int]:
+        value = self.tensors.setting(self._known(position))
+        require(value.dtype.kind == "i", f"input {position} must hold indices, got {value.dtype}")
+        require(length in (None, value.size), f"input {position} must hold {length} values, got {value.size}")
+        return value.ravel().tolist()
+
+    def _known(self, position: int) -> int:
+        if not self.tensors.is_known(self.input(position)):
+            raise UnsupportedError(f"{self.record.code} with an input {position} that depends on the model's inputs")
+        return self.input(position)
+
+    def require_outputs(self, count: int) -> None:
+        require(len(self.record.outputs) == count, f"it gives {count} outputs, not {len(self.record.outputs)}")
+
+    @property
+    def output_type(self) -> np.dtype:
+        return self.tensors.infos[self.record.outputs[0]].dtype
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        return self.record.options.get(name, default)
+
+    def flag(self, name: str) -> bool:
+        return bool(self.option(name))
+
+    def pair(self, height: str, width: str, default: int = 0) -> tuple[int, int]:
+        return self.option(height, default), self.option(width, default)
+
+    def choice(self, name: str, enum: str) -> str:
+        """An option that is one of the schema's enums, by name."""
+        names = enum_names(enum)
+        if self.option(name) not in names:
+            raise ValidationError(f"{name} must be one of {', '.join(names.values())}, got {self.option(name)}")
+        return names[self.option(name)]
+
+    @property
+    def activation_name(self) -> str:
+        return self.choice("fused_activation_function", "ActivationFunctionType")
+
+    @property
+    def activation(self) -> Activation | None:
+        return FUSED_ACTIVATIONS[self.activation_name]

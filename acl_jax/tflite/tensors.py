@@ -1,0 +1,134 @@
+"""What is known of a file's tensors while it is imported: their descriptions, and the values that need no input."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acl_jax.core.errors import require
+from acl_jax.core.limits import MAX_ACTIVATION_BYTES
+from acl_jax.core.quantization import Quantization
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.ir import Node
+from acl_jax.graph.kernel import Kernel
+from acl_jax.tflite.checks import check_tensor_size
+from acl_jax.tflite.records import DTYPES, ModelRecord, TensorRecord
+
+_LARGEST_SETTING = 100_000  # Elements, in a tensor that decides a shape or in any that it is computed from.
+
+
+class Tensors:
+    """Indices are the file's. Constants that the import derives get new ones after those."""
+
+    def __init__(self, record: ModelRecord) -> None:
+        self.infos: dict[int, TensorInfo] = {}
+        self.constants: dict[int, np.ndarray] = {}
+        self.written = set(record.inputs)
+        self._record = record
+        self._derived: dict[tuple[str, int], int] = {}
+        self._computable: dict[int, tuple[Node, Kernel]] = {}  # From constants and shapes alone.
+        self._computed: dict[int, np.ndarray] = {}
+        self._activation_bytes = 0
+
+    def declare(self, index: int) -> None:
+        tensor = self._record.tensors[index]
+        data = self._record.buffers[tensor.buffer] if tensor.buffer and index not in self.written else b""
+        if not len(data) and -1 in tensor.shape:  # Sizes that may change; most converters write them as 1.
+            tensor = replace(tensor, shape=tuple(1 if size == -1 else size for size in tensor.shape))
+        self.infos[index] = info = _info(tensor)
+        if len(data):
+            require(len(data) == info.total_size, f"{info.summary()} takes {info.total_size} bytes, got {len(data)}")
+            self.constants[index] = np.frombuffer(data, info.dtype).reshape(info.shape)
+            self.written.add(index)
+
+    def require_written(self, index: int) -> None:
+        if index not in self.written and not self.infos[index].size:  # An empty constant has no data to tell it by.
+            self.constants[index] = np.zeros(self.infos[index].shape, self.infos[index].dtype)
+            self.written.add(index)
+        require(index in self.written, f"tensor {index} is read before it is written")
+
+    def write(self, node: Node, kernel: Kernel) -> None:
+        """Give a node's outputs their shapes. As in LiteRT, the operator decides them; the file's are only hints."""
+        is_computable = node.kind == "shape" or all(index is None or self.is_known(index) for index in node.inputs)
+        for index, result in zip(node.outputs, kernel.outputs, strict=True):
+            declared = self.infos[index]
+            require(index not in self.written, f"it writes tensor {index}, which already has a value")
+            require(declared.dtype == result.dtype, f"it gives {result.dtype}, but tensor {index} is {declared.dtype}")
+            check_tensor_size(f"tensor {index}", result.shape, result.dtype.itemsize)
+            self._activation_bytes += result.size * result.dtype.itemsize
+            require(
+                self._activation_bytes <= MAX_ACTIVATION_BYTES,
+                f"the tensors computed up to here take more than the limit of {MAX_ACTIVATION_BYTES:,} bytes",
+            )
+            self.infos[index] = replace(declared, shape=result.shape)
+            self.written.add(index)
+            if is_computable:
+                self._computable[index] = node, kernel
+
+    def is_known(self, index: int) -> bool:
+        return index in self.constants or index in self._computable
+
+    def setting(self, index: int) -> np.ndarray:
+        """The value of a known tensor that decides a shape."""
+        pending = [index]
+        while pending:
+            if self._value(wanted := pending[-1]) is not None:
+                pending.pop()
+                continue
+            node, kernel = self._computable[wanted]
+            operands = [] if node.kind == "shape" else [each for each in node.inputs if each is not None]
+            if missing := [each for each in operands if self._value(each) is None]:
+                pending += missing
+            else:
+                self._computed.update(zip(node.outputs, _run(kernel, list(map(self._value, operands))), strict=True))
+        return np.asarray(self._value(index))
+
+    def _value(self, index: int) -> np.ndarray | None:
+        info = self.infos[index]
+        require(info.size <= _LARGEST_SETTING, f"tensor {index} is {info.summary()}, far too large to decide a shape")
+        return self.constants.get(index, self._computed.get(index))
+
+    def dequantized(self, index: int) -> int:
+        require(
+            index in self.constants, f"tensor {index} must be a constant, as the quantized weights of a float layer"
+        )
+        if ("dequantized", index) not in self._derived:
+            self._derive("dequantized", index, self.infos[index].dequantize(self.constants[index]))
+        return self._derived["dequantized", index]
+
+    def flattened(self, index: int) -> int:
+        """A constant with one axis, as LiteRT reads a bias whatever its shape."""
+        if self.infos[index].ndim == 1 or index not in self.constants:
+            return index
+        if ("flattened", index) not in self._derived:
+            self._derive("flattened", index, self.constants[index].ravel())
+        return self._derived["flattened", index]
+
+    def _derive(self, how: str, source: int, value: np.ndarray) -> None:
+        index = self._derived[how, source] = len(self._record.tensors) + len(self._derived)
+        self.infos[index] = TensorInfo(value.shape, value.dtype, name=f"{self.infos[source].name}/{how}")
+        self.constants[index] = value
+
+
+def _run(kernel: Kernel, values: list[np.ndarray | None]) -> list[np.ndarray]:
+    # A model may be loaded under a trace. With x64, sizes in int64 keep their value.
+    with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+        operands = [jnp.asarray(value) for value in values] or [None]  # A shape does not read its input.
+        if kernel.pack:
+            operands[kernel.activations :] = [kernel.pack(*operands[kernel.activations :])]
+        results = kernel.run(*operands)
+        return [np.asarray(result) for result in (results if isinstance(results, tuple) else (results,))]
+
+
+def _info(tensor: TensorRecord) -> TensorInfo:
+    dtype, record = DTYPES[tensor.type], tensor.quantization
+    quant = None
+    # The scale of an int32 bias follows from the layer's other scales, and converters leave it 0 at times.
+    if record and record.scale.size and dtype.itemsize == 1 and dtype.kind in "iu":
+        zero_point = record.zero_point if record.zero_point.size else 0
+        if record.scale.size == 1:
+            quant = Quantization(record.scale[0], zero_point)
+        else:  # Old TFLite Micro models give a vector the axis of the weights that it goes with.
+            quant = Quantization(record.scale, zero_point, record.quantized_dimension if len(tensor.shape) > 1 else 0)
+    return TensorInfo(tensor.shape, dtype, quant=quant, name=tensor.name)
