@@ -14,6 +14,9 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NHWC
 
+# An innermost loop over fewer 8-bit values than this is not vectorised, unless it is free of branches.
+VECTOR_BYTES = 16
+
 
 def pad_into_buffer(x: Any, geometry: Geometry, fill: Any) -> Any:
     """The padded image, as a buffer that XLA has to write out.

@@ -23,17 +23,30 @@ def signed_zero_point(zero_point: Any, dtype: np.dtype) -> Any:
     return np.asarray(zero_point, np.int32) - np.int32(128 if dtype == np.uint8 else 0)
 
 
-def matmul(rows: Any, weights: Any, *, weights_zero_point: Any = 0, precision: Any = None) -> Any:
-    """rows [M, K] times (weights [K, O] - zero point). With groups, [M, G, K] and [G, K, O] give [M, G*O]."""
-    has_zero_point, grouped = np.any(weights_zero_point), weights.ndim == 3
-    if has_zero_point:  # A column of ones sums each row in the same pass, several times as fast as a reduction.
-        weights = lax.pad(weights, np.int8(1), [(0, 0, 0)] * (weights.ndim - 1) + [(0, 1, 0)])
-    accumulator = np.int32 if rows.dtype == np.int8 else rows.dtype
-    numbers = (((2,), (1,)), ((1,), (0,))) if grouped else (((1,), (0,)), ((), ()))
-    product = lax.dot_general(rows, weights, numbers, precision=precision, preferred_element_type=accumulator)
+def pack_matrix(weights: Any, zero_point: Any) -> Any:
+    """Weights [K, O], or [G, K, O] with groups, as `matmul` takes them. NumPy arrays are packed on the host."""
+    if weights.dtype != np.int8:
+        return weights
+    xp = weights.__array_namespace__()
+    others = [(0, 0)] * (weights.ndim - 2)
+    if np.any(zero_point):  # A column of ones sums each row in the same pass, several times as fast as a reduction.
+        weights = xp.pad(weights, [*others, (0, 0), (0, 1)], constant_values=1)
+    # Integer kernels multiply neighbouring pairs along K, so they want it even and innermost.
+    return xp.pad(weights, [*others, (0, weights.shape[-2] % 2), (0, 0)]).swapaxes(-1, -2).copy()
+
+
+def matmul(rows: Any, packed: Any, *, weights_zero_point: Any = 0, precision: Any = None) -> Any:
+    """rows [M, K] times the weights less their zero point, giving [M, O]. With groups, [M, G, K] gives [M, G*O]."""
+    is_integer, grouped = rows.dtype == np.int8, packed.ndim == 3
+    depth_axis = packed.ndim - (1 if is_integer else 2)
+    if packed.shape[depth_axis] > rows.shape[-1]:
+        rows = lax.pad(rows, np.int8(0), [*[(0, 0, 0)] * (rows.ndim - 1), (0, 1, 0)])
+    numbers = (((rows.ndim - 1,), (depth_axis,)), ((1,), (0,)) if grouped else ((), ()))
+    accumulator = np.int32 if is_integer else rows.dtype
+    product = lax.dot_general(rows, packed, numbers, precision=precision, preferred_element_type=accumulator)
     if grouped:
         product = product.swapaxes(0, 1)
-    if has_zero_point:
+    if np.any(weights_zero_point):
         product, row_sums = product[..., :-1], product[..., -1:]
         product -= row_sums * np.reshape(weights_zero_point, product.shape[1:] if np.ndim(weights_zero_point) else ())
     return lax.collapse(product, 1)

@@ -1,55 +1,101 @@
 """Calling a program on a CPU from outside any trace: cache-sized tiles of the batch, and a thread for each core."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 
+from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.model.program import Program
 
 # Tiles come in few sizes, since each size is a compilation.
 _TILE_SIZES = (1, 4, 16, 64, 256)
 _ELEMENTS_IN_CACHE = 2**18
+# JAX adopts a host buffer without a copy if it is aligned like its own.
+_ALIGNMENT = 64
 
 
 def tile_size(program: Program) -> int:
     """The most samples whose activations stay in a core's cache."""
-    return max(size for size in _TILE_SIZES if size == 1 or size * program.largest_tensor <= _ELEMENTS_IN_CACHE)
+    return _largest_tile(_ELEMENTS_IN_CACHE // max(program.largest_tensor, 1))
 
 
 def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def compiled_for_cpu(program: Program, *, one_core: bool) -> Callable[..., Any]:
+    """The program with its weights as constants, so that a call passes only its inputs."""
+    return jax.jit(partial(program.outputs, program.weights), compiler_options=_compiler_options(one_core))
+
+
 class CpuRunner:
+    """XLA splits each loop among the cores, which suits one sample. With more, whole samples to a core are faster."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
         self._tile = tile_size(program)
-        # The weights are constants of the executable, so a call passes only its inputs.
-        self._executable = jax.jit(partial(program.outputs, program.weights))
+        self._on_all_cores = compiled_for_cpu(program, one_core=False)
+        self._on_one_core = compiled_for_cpu(program, one_core=True)
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
         samples = self._program.count_samples(inputs)
-        if samples <= self._tile and samples in (0, *_TILE_SIZES):
-            return self._executable(*inputs)
-        hosts = [np.asarray(x) for x in inputs]
+        if samples <= 1:
+            return self._on_all_cores(*inputs)
+        # Two tiles for each core, at least, keep the last one from being much of the wait.
+        size = _largest_tile(min(self._tile, samples // (2 * count_cores())))
+        hosts, graph = [np.asarray(x) for x in inputs], self._program.graph
+        outputs = [_empty(samples, graph.tensors[tensor]) for tensor in graph.outputs]
         x64 = jax.enable_x64.value
 
-        def run(start: int) -> list[np.ndarray]:
+        def run_tile(start: int) -> None:
+            tiles = [_filled(x[start : start + size], size) for x in hosts]
             with jax.enable_x64(x64):  # The caller's setting may be local to its thread.
-                return self._run_tile([x[start : start + self._tile] for x in hosts])
+                results = self._on_one_core(*tiles)
+            for output, result in zip(outputs, results, strict=True):
+                output[start : start + size] = np.asarray(result).reshape(size, *output.shape[1:])[: samples - start]
 
-        with ThreadPoolExecutor(count_cores()) as threads:
-            tiles = list(threads.map(run, range(0, samples, self._tile)))
-        return tuple(jax.device_put(np.concatenate(parts)) for parts in zip(*tiles, strict=True))
+        list(_threads().map(run_tile, range(0, samples, size)))
+        return tuple(jax.device_put(_joined(output), may_alias=True) for output in outputs)
 
-    def _run_tile(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        samples = len(inputs[0])
-        size = min(size for size in _TILE_SIZES if size >= samples)
-        filled = [x if size == samples else np.resize(x, (size, *x.shape[1:])) for x in inputs]
-        outputs = [np.atleast_1d(y) for y in self._executable(*filled)]
-        return [y[: len(y) // size * samples] for y in outputs]
+
+def _largest_tile(limit: int) -> int:
+    return max((size for size in _TILE_SIZES if size <= limit), default=1)
+
+
+def _filled(tile: np.ndarray, size: int) -> np.ndarray:
+    return tile if len(tile) == size else np.resize(tile, (size, *tile.shape[1:]))
+
+
+def _empty(samples: int, info: TensorInfo) -> np.ndarray:
+    dtype = jax.dtypes.canonicalize_dtype(info.dtype)
+    length = samples * info.size * dtype.itemsize
+    memory = np.empty(length + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + length].view(dtype).reshape(samples, *info.shape)
+
+
+def _joined(stacked: np.ndarray) -> np.ndarray:
+    return stacked.reshape(math.prod(stacked.shape[:2]), *stacked.shape[2:])
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count_cores(), thread_name_prefix="acl_jax")
+
+
+@cache
+def _compiler_options(one_core: bool) -> dict[str, Any]:
+    # The first pass would drop our barriers before fusion, as JAX 0.10 does.
+    skipped_passes = ["cse_barrier_expander", *(["cpu-parallel-task-assigner"] if one_core else [])]
+    options = {"xla_disable_hlo_passes": ",".join(skipped_passes), "xla_cpu_prefer_vector_width": 512}
+    try:
+        jax.jit(lambda: ()).lower().compile(options)
+    except jax.errors.JaxRuntimeError:  # They are only for speed, and a later XLA may not know them.
+        return {}
+    return options
