@@ -57,11 +57,6 @@ def activation(site: Site, *, function: ActivationLike) -> Stored:
     return _quantized(site.draft, x, applied, output, _node_table(x.info, applied, output))
 
 
-def softmax(site: Site, *, beta: float = 1.0) -> Stored:
-    require_quant(site.output, 1 / 256, "SOFTMAX")
-    return site.emit("SOFTMAX", site.operand(), beta=beta)
-
-
 def require_quant(output: TensorInfo, scale: float, code: str, zero_point: int = -128) -> None:
     """Some of LiteRT's kernels have one quantization for their result. `zero_point` is int8's."""
     if output.quant:

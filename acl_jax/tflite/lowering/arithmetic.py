@@ -1,12 +1,15 @@
 """Operators on each element, conversions and reductions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from acl_jax.core.activation import ActivationLike
-from acl_jax.tflite.lowering.activations import emit_activated
+from acl_jax.graph.kernel import Context
+from acl_jax.graph.kinds import KINDS
+from acl_jax.tflite.lowering.activations import emit_activated, look_up, tabulate
 from acl_jax.tflite.lowering.draft import Stored, type_name
 from acl_jax.tflite.lowering.site import Order, Site
 from acl_jax.tflite.schema import enum_numbers
@@ -40,3 +43,24 @@ def _reduced_operand(site: Site, axes: int | Sequence[int], keepdims: bool) -> t
     kept = [axis for axis in order if keepdims or axis not in reduced]
     site.order = tuple(map(sorted(kept).index, kept))
     return x, tuple(sorted(map(order.index, reduced)))
+
+
+def unary(code: str, site: Site) -> Stored:
+    """8-bit types get a table: LiteRT has few such kernels, and those stop at a value outside their domain."""
+    (x,) = site.follow()
+    if not x.info.quant:
+        return site.emit(code, x)
+    every_code = replace(site.info(), shape=(256,), layout=None)
+    kernel = KINDS[site.node.kind](Context(site.output.quant), every_code)
+    return look_up(site.draft, x, tabulate(kernel.run, x.info.dtype), site.output)
+
+
+def where(site: Site, *, by_row: bool = False) -> Stored:
+    if not by_row:
+        return site.emit("SELECT_V2", *site.follow())
+    condition = site.draft.reshape(site.operand(), (site.info().size, *(1,) * (site.output.ndim - 1)))
+    return site.emit("SELECT_V2", condition, site.operand(1), site.operand(2))
+
+
+def matmul(site: Site, *, transpose_a: bool = False, transpose_b: bool = False, **_: Any) -> Stored:
+    return site.emit("BATCH_MATMUL", site.operand(0), site.operand(1), adj_x=transpose_a, adj_y=transpose_b)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.tflite.lowering.litert import check_operands, version
+from acl_jax.tflite.lowering.litert import ONLY_SIGNED, check_operands, version
 from acl_jax.tflite.records import DTYPES, ModelRecord, OperatorRecord, QuantizationRecord, TensorRecord
 from acl_jax.tflite.schema import OPTIONS_TABLES
 
@@ -48,6 +48,12 @@ class Draft:
         return self.declare(TensorInfo(array.shape, np.int32), array.tobytes())
 
     def emit(self, code: str, inputs: Sequence[Stored | None], output: TensorInfo, **options: Any) -> Stored:
+        if code in ONLY_SIGNED and inputs[0] and inputs[0].info.dtype == np.uint8:
+            int8 = np.dtype(np.int8)
+            signed = [self.retyped(x, int8) if x and x.info.dtype == np.uint8 else x for x in inputs]
+            if output.dtype != np.uint8:
+                return self.emit(code, signed, output, **options)
+            return self.retyped(self.emit(code, signed, with_type(output, int8), **options), output.dtype)
         return self.emit_many(code, inputs, [output], **options)[0]
 
     def emit_many(
@@ -68,19 +74,29 @@ class Draft:
         return results
 
     def reshape(self, x: Stored, shape: Sequence[int]) -> Stored:
-        output = TensorInfo(shape, x.info.dtype, quant=x.info.quant)
-        return self.relabel(x, output)
+        return self.relabel(x, TensorInfo(shape, x.info.dtype, quant=x.info.quant))
 
     def relabel(self, x: Stored, output: TensorInfo) -> Stored:
         """The same bytes with another shape or quantization."""
         return self.emit("RESHAPE", [x, self.integers(output.shape)], output, new_shape=output.shape)
 
+    def retyped(self, x: Stored, dtype: np.dtype) -> Stored:
+        return x if x.info.dtype == dtype else self.emit("QUANTIZE", [x], with_type(x.info, dtype))
+
     def rename(self, tensor: Stored, name: str) -> None:
         self.tensors[tensor.index] = replace(self.tensors[tensor.index], name=name)
 
     def record(self, inputs: Sequence[Stored], outputs: Sequence[Stored]) -> ModelRecord:
-        ends = (tuple(tensor.index for tensor in tensors) for tensors in (inputs, outputs))
-        return ModelRecord(tuple(self.tensors), tuple(self.operators), next(ends), next(ends), tuple(self._buffers))
+        first, last = (tuple(tensor.index for tensor in tensors) for tensors in (inputs, outputs))
+        return ModelRecord(tuple(self.tensors), tuple(self.operators), first, last, tuple(self._buffers))
+
+
+def with_type(info: TensorInfo, dtype: np.dtype) -> TensorInfo:
+    """The same real values in the other 8-bit type, which differs by its top bit."""
+    if info.dtype == dtype or info.quant is None:
+        return info
+    shift, quant = np.iinfo(dtype).min - np.iinfo(info.dtype).min, info.quant
+    return replace(info, dtype=dtype, quant=Quantization(quant.scales, quant.zero_points + shift, quant.axis))
 
 
 def type_name(dtype: np.dtype) -> str:

@@ -24,7 +24,8 @@ _POOLS = {"avg": "AVERAGE_POOL_2D", "max": "MAX_POOL_2D", "l2": "L2_POOL_2D"}
 
 def image_operand(site: Site) -> Stored:
     """Work in NHWC, and give the first operand."""
-    site.order = layouts.permutation(site.info().layout or layouts.NHWC, layouts.NHWC)
+    layout = site.info().layout
+    site.order = layouts.permutation(layout, layouts.NHWC) if layout == layouts.NCHW else None
     return site.operand()
 
 
@@ -91,3 +92,7 @@ def _resize(site: Site, code: str, flags: dict[str, bool]) -> Stored:
     x = image_operand(site)
     _, height, width, _ = site.output.shape
     return site.emit(code, x, site.draft.integers((height, width)), **flags)
+
+
+def blocks_and_depth(code: str, site: Site, *, block: int) -> Stored:
+    return site.emit(code, image_operand(site), block_size=block)

@@ -1,4 +1,4 @@
-"""Where LiteRT's kernels accept less than ours do. A file that it would refuse to run is never written."""
+"""Where LiteRT's kernels accept less than ours do, found by running them. A file that they refuse is never written."""
 
 from collections.abc import Sequence
 
@@ -7,20 +7,54 @@ import numpy as np
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
 
-_MAX_RANKS = {"PAD": 5, "PADV2": 5}
-_MAX_RANK = 6
-# The operator versions that brought int8, where that is not version 1.
+# These have no uint8 kernel, but give the same real values in int8.
+ONLY_SIGNED = ("BATCH_MATMUL", "REDUCE_PROD", "SQUARED_DIFFERENCE")
+
+_ORDERINGS = ("GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
+_COMPARISONS = ("EQUAL", "NOT_EQUAL", *_ORDERINGS)
+_MISSING_TYPES = {
+    "bool": ("DEPTH_TO_SPACE", "PACK", "REDUCE_MAX", "REDUCE_MIN", "SPACE_TO_DEPTH", "SPLIT_V", *_ORDERINGS),
+    "int64": ("ABS", "ARG_MAX", "ARG_MIN", "DIV", "FLOOR_DIV", "POW", "SQUARED_DIFFERENCE", "UNPACK"),
+    "uint8": ("FLOOR_DIV",),
+}
+_RANKS = {
+    **dict.fromkeys(("BATCH_MATMUL", "PAD", "PADV2"), range(6)),
+    **dict.fromkeys(("BATCH_TO_SPACE_ND", "SPACE_TO_BATCH_ND"), range(3, 5)),
+    "MIRROR_PAD": range(1, 7),
+}
+_DEFAULT_RANKS = range(7)
+# The operator versions that brought int8 to the operators that delegates check most.
 _INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4} | dict.fromkeys(
     ("ADD", "AVERAGE_POOL_2D", "CONCATENATION", "DEQUANTIZE", "MAX_POOL_2D", "MEAN", "MUL", "PAD", "SOFTMAX"), 2
 )
 
 
 def check_operands(code: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
-    limit = _MAX_RANKS.get(code, _MAX_RANK)
+    first, ranks = inputs[0], _RANKS.get(code, _DEFAULT_RANKS)
+    for info in (first, *outputs):
+        require(info.ndim in ranks, f"LiteRT's {code} takes {ranks[0]} to {ranks[-1]} axes, got {info.summary()}")
     for info in (*inputs, *outputs):
-        require(info.ndim <= limit, f"LiteRT's {code} takes at most {limit} axes, got {info.summary()}")
-        converts = code in ("CAST", "DEQUANTIZE")
+        require(info.size or info.dtype == np.int32, f"LiteRT's {code} cannot take the empty {info.summary()}")
+        converts = code in ("CAST", "DEQUANTIZE", "RESHAPE")
         require(converts or info.dtype != np.float16, f"LiteRT's {code} does not compute in float16; use float32")
+    require(code not in _MISSING_TYPES.get(first.dtype.name, ()), f"LiteRT has no {code} for {first.dtype}")
+    if first.dtype in (np.int8, np.uint8):
+        _check_scales(code, inputs, outputs[0])
+
+
+def _check_scales(code: str, inputs: Sequence[TensorInfo], output: TensorInfo) -> None:
+    """Most of these would abort the process that loads the file."""
+    scales = [float(info.quant.scales.max()) if info.quant else np.inf for info in inputs]
+    if code in _COMPARISONS:
+        require(max(scales) < 1, f"LiteRT's {code} needs 8-bit operands to have scales below 1")
+    if code in ("ADD", "SUB", "SQUARED_DIFFERENCE") and output.quant:
+        largest = 2 * max(scales)
+        least = largest**2 / 2**14 if code == "SQUARED_DIFFERENCE" else largest / 2**20
+        require(
+            output.quant.scale > least, f"LiteRT's {code} needs an output scale above {least:.3g} for these operands"
+        )
+    if code in ("PACK", "REDUCE_MAX", "REDUCE_MIN", "UNPACK"):
+        require(output.quant == inputs[0].quant, f"LiteRT's {code} cannot change the quantization; leave out_quant out")
 
 
 def version(code: str, dtype: np.dtype) -> int:

@@ -12,15 +12,12 @@ from acl_jax.graph.kernel import Context
 from acl_jax.graph.kinds import KINDS
 from acl_jax.tflite.lowering.activations import look_up, tabulate
 from acl_jax.tflite.lowering.draft import Draft, Stored
-from acl_jax.tflite.lowering.site import Site, keeps_elements_in_place
+from acl_jax.tflite.lowering.site import Site
 from acl_jax.tflite.schema import enum_numbers
 
 
 def reshape(site: Site, **_: Any) -> Stored:
-    """Every kind that gives its operand's elements in the same order."""
-    order = site.stored_order()
-    x = site.operand(0, order if keeps_elements_in_place(site.info().shape, order) else None)
-    return site.draft.relabel(x, site.output)
+    return site.draft.relabel(site.flat_operand(), site.output)
 
 
 def transpose(site: Site, *, axes: Sequence[int]) -> Stored:
@@ -59,3 +56,26 @@ def _like_output(site: Site, part: Stored) -> Stored:
         return part
     rescale = KINDS["concatenate"](Context(quant), replace(part.info, shape=(256,)), axis=0).run
     return look_up(site.draft, part, tabulate(rescale, part.info.dtype), replace(part.info, quant=quant))
+
+
+def stack(site: Site, *, axis: int = 0) -> Stored:
+    parts = [site.operand(position) for position in range(len(site.node.inputs))]
+    return site.emit("PACK", *parts, values_count=len(parts), axis=axis % site.output.ndim)
+
+
+def tile(site: Site, *, reps: Sequence[int]) -> Stored:
+    return site.emit("TILE", *site.follow(), site.draft.integers(site.arranged(reps)))
+
+
+def broadcast_to(site: Site, **_: Any) -> Stored:
+    return site.emit("BROADCAST_TO", *site.follow(), site.draft.integers(site.output.shape))
+
+
+def shape(site: Site, **_: Any) -> Stored:
+    """A constant, since a saved model has fixed shapes."""
+    return site.draft.constant(np.array(site.info().shape, site.output.dtype))
+
+
+def blocks_and_batch(code: str, site: Site, *, block: Sequence[int], padding: Any = None, crops: Any = None) -> Stored:
+    widths = [int_pair("widths", pair, minimum=0) for pair in padding or crops or [0] * len(block)]
+    return site.emit(code, site.operand(), site.draft.integers(block), site.draft.integers(widths))

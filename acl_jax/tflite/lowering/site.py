@@ -51,7 +51,6 @@ class Site:
 
     def __init__(self, storage: Storage, node: Node) -> None:
         self.storage, self.node, self.graph, self.draft = storage, node, storage.graph, storage.draft
-        self.infos = [None if tensor is None else self.graph.tensors[tensor] for tensor in node.inputs]
         self.order: Order | None = None
 
     @cached_property
@@ -111,6 +110,11 @@ class Site:
         if value is not None:
             return self.draft.constant(np.asarray(value, info.dtype).reshape(shape).transpose(order), info.quant)
         return transposed(self.draft, self.draft.reshape(self.storage.get(self.tensor(position)), shape), order)
+
+    def flat_operand(self) -> Stored:
+        """The first operand for an operator that reads its elements in order, whatever its shape."""
+        order = self.stored_order()
+        return self.operand(0, order if keeps_elements_in_place(self.info().shape, order) else None)
 
     def axis(self, axis: int) -> int:
         """Where an axis of the first operand is stored."""

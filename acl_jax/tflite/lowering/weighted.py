@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from acl_jax.core import layout as layouts
+from acl_jax.core.activation import ActivationLike
 from acl_jax.core.errors import require
+from acl_jax.core.geometry import Geometry, resolve_padding
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.weighted import WeightedLayer
-from acl_jax.tflite.lowering.activations import FUSED_OPTION, activate_stored, fused_number
-from acl_jax.tflite.lowering.draft import Draft, Stored
-from acl_jax.tflite.lowering.site import Site, permuted
+from acl_jax.tflite.lowering.activations import FUSED_OPTION, activate_stored, emit_activated, fused_number
+from acl_jax.tflite.lowering.draft import Draft, Stored, with_type
+from acl_jax.tflite.lowering.site import Order, Site, permuted
 from acl_jax.tflite.lowering.sliding import named_padding, pad_image, sliding_options
+from acl_jax.tflite.schema import enum_numbers
 
 
 def conv2d(site: Site, **_: Any) -> Stored:
@@ -30,19 +33,73 @@ def conv2d(site: Site, **_: Any) -> Stored:
     return _weighted(site, "CONV_2D", x, "OHWI", options)
 
 
-def fully_connected(site: Site, **_: Any) -> Stored:
-    return _weighted(site, "FULLY_CONNECTED", site.operand(), "OI", {})
+def fully_connected(site: Site, *, keepdims: bool = False, **_: Any) -> Stored:
+    x = site.operand() if keepdims else site.flat_operand()
+    return _weighted(site, "FULLY_CONNECTED", x, "OI", {"keep_num_dims": keepdims})
+
+
+def conv2d_transpose(site: Site, **_: Any) -> Stored:
+    layer, draft = site.layer, site.draft
+    site.order = layouts.permutation(layer.layout, layouts.NHWC)
+    output, dtype = site.output, _common_type(layer)
+    x, w = draft.retyped(site.operand(), dtype), _transposed_weights(site, dtype)
+    batch, height, width, channels = output.shape
+    crops = [span.reach - 1 - span.before for span in layer.geometry.spans]
+    forward = Geometry((height, width), w.info.shape[1:3], layer.upsampling)
+    same = replace(forward, padding=resolve_padding("SAME", forward))
+    if same.output == x.info.shape[1:3] and crops == [span.before for span in same.spans]:
+        padding, size, crops = "SAME", forward.size, [0, 0]
+    else:  # Compute the whole result, and crop it.
+        padding = "VALID"
+        rows, cols = (
+            max(span.size + span.reach - 1, crop + length)
+            for span, crop, length in zip(layer.geometry.spans, crops, forward.size, strict=True)
+        )
+        size = rows, cols
+    whole, fused = replace(output, shape=(batch, *size, channels)), fused_number(layer.activation)
+    inputs = [draft.integers(whole.shape), w, x, _bias(site, x.info, w.info, channels)]
+    options = sliding_options(forward, padding) | {FUSED_OPTION: fused}
+    y = draft.retyped(draft.emit("TRANSPOSE_CONV", inputs, with_type(whole, dtype), **options), output.dtype)
+    if whole != output:
+        y = site.emit("SLICE", y, draft.integers((0, *crops, 0)), draft.integers(output.shape))
+    return y if fused else activate_stored(draft, y, layer.activation)
+
+
+def _transposed_weights(site: Site, dtype: np.dtype) -> Stored:
+    """TRANSPOSE_CONV has neither groups nor dilation, so those become weights of zero."""
+    layer, value = site.layer, site.value(1)
+    if layer.groups == 1 and layer.geometry.dilation == (1, 1) and (value is None or value.dtype == dtype):
+        return _weights(site, layouts.permutation(layer.weights_layout, "IHWO"), dtype)
+    require(value is not None, "a transposed convolution with groups or dilation needs constant weights")
+    kernel = layer.as_kernel(np.asarray(value))[::-1, ::-1]
+    *_, per_group, outputs = kernel.shape
+    reach = [span.reach for span in layer.geometry.spans]
+    dense = np.full((*reach, layer.groups, per_group, outputs), layer.kernel.zero_point, kernel.dtype)
+    down, across = layer.geometry.dilation
+    for group, channels in enumerate(np.split(np.arange(outputs), layer.groups)):
+        dense[::down, ::across, group][..., channels] = kernel[..., channels]
+    dense = dense.reshape(*reach, -1, outputs)
+    info = replace(layer.kernel, shape=dense.shape)
+    return _constant_weights(site.draft, dense, info, layouts.permutation("HWIO", "OHWI"), dtype)
+
+
+def conv3d(
+    site: Site, *, stride: Any = 1, padding: str = "VALID", dilation: Any = 1, activation: ActivationLike = None
+) -> Stored:
+    options = {"padding": enum_numbers("Padding")[padding.upper()]}
+    for letter, step, spacing in zip("dhw", np.broadcast_to(stride, 3), np.broadcast_to(dilation, 3), strict=True):
+        options |= {f"stride_{letter}": int(step), f"dilation_{letter}_factor": int(spacing)}
+    inputs = [site.operand(position) for position in range(3) if site.has(position)]
+    return emit_activated(site, "CONV_3D", *inputs, activation=activation, **options)
 
 
 def _weighted(site: Site, code: str, x: Stored, weights_layout: str, options: dict[str, Any]) -> Stored:
     layer, draft, output = site.layer, site.draft, site.output
-    dtype = _common_type(layer)
-    order = layouts.permutation(layer.weights_layout, weights_layout)
-    x, w = _retyped(draft, x, dtype), _weights(site, order, dtype)
+    dtype, fused = _common_type(layer), fused_number(layer.activation)
+    x, w = draft.retyped(x, dtype), _weights(site, layouts.permutation(layer.weights_layout, weights_layout), dtype)
     inputs = [x, w, _bias(site, x.info, w.info, layer.output_channels)]
-    fused = fused_number(layer.activation)
-    y = draft.emit(code, inputs, _with_type(output, dtype), **options, **{FUSED_OPTION: fused})
-    y = _retyped(draft, y, output.dtype)
+    y = draft.emit(code, inputs, with_type(output, dtype), **options, **{FUSED_OPTION: fused})
+    y = draft.retyped(y, output.dtype)
     return y if fused else activate_stored(draft, y, layer.activation)
 
 
@@ -58,26 +115,17 @@ def _common_type(layer: WeightedLayer) -> np.dtype:
     return layer.x.dtype if layer.x.dtype in usable else np.dtype(usable[0])
 
 
-def _with_type(info: TensorInfo, dtype: np.dtype) -> TensorInfo:
-    """The same real values in the other 8-bit type, which differs by its top bit."""
-    if info.dtype == dtype or info.quant is None:
-        return info
-    shift = np.iinfo(dtype).min - np.iinfo(info.dtype).min
-    return replace(
-        info, dtype=dtype, quant=Quantization(info.quant.scales, info.quant.zero_points + shift, info.quant.axis)
-    )
-
-
-def _retyped(draft: Draft, x: Stored, dtype: np.dtype) -> Stored:
-    return x if x.info.dtype == dtype else draft.emit("QUANTIZE", [x], _with_type(x.info, dtype))
-
-
-def _weights(site: Site, order: tuple[int, ...], dtype: np.dtype) -> Stored:
+def _weights(site: Site, order: Order, dtype: np.dtype) -> Stored:
     value, info = site.value(1), site.info(1)
     if value is None or info.dtype == dtype:
-        return _retyped(site.draft, site.operand(1, order), dtype)
-    flipped = (np.asarray(value).view(np.uint8) ^ 0x80).view(dtype)
-    return site.draft.constant(flipped.transpose(order), permuted(_with_type(info, dtype), order).quant, info.name)
+        return site.draft.retyped(site.operand(1, order), dtype)
+    return _constant_weights(site.draft, np.asarray(value), info, order, dtype)
+
+
+def _constant_weights(draft: Draft, value: np.ndarray, info: TensorInfo, order: Order, dtype: np.dtype) -> Stored:
+    if info.dtype != dtype:
+        value = (value.view(np.uint8) ^ 0x80).view(dtype)
+    return draft.constant(value.transpose(order), permuted(with_type(info, dtype), order).quant, info.name)
 
 
 def _bias(site: Site, x: TensorInfo, w: TensorInfo, channels: int) -> Stored:
