@@ -17,16 +17,20 @@ class Pooling(Layer):
     layout: str
     geometry: Geometry
     exclude_padding: bool
+    padding_was_input: bool = False  # Whether the padding is all from a pad that was folded in.
 
     @property
     def requantizes(self) -> bool:
         return self.output.quant != self.x.quant
 
     @property
+    def counts_own_padding(self) -> bool:
+        return self.kind == "avg" and self.geometry.is_padded and not (self.exclude_padding or self.padding_was_input)
+
+    @property
     def rounds_as_acl(self) -> bool:
         """ACL's NCHW averages are wrong when they count padding, so those have no bits of ACL's to match."""
-        counts_padding = self.kind == "avg" and self.geometry.is_padded and not self.exclude_padding
-        return self.rounding.name == "acl" and not (counts_padding and self.layout == layouts.NCHW)
+        return self.rounding.name == "acl" and not (self.counts_own_padding and self.layout == layouts.NCHW)
 
 
 def describe_pool2d(

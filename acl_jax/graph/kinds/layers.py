@@ -14,6 +14,7 @@ from acl_jax.ops import functions
 from acl_jax.ops.auto import portable_method
 from acl_jax.ops.layer import INTEGER_TYPES
 from acl_jax.ops.plan import Plan, PreparedLayer, make_plan
+from acl_jax.ops.pooling import Pooling
 from acl_jax.ops.stages import configure
 from acl_jax.quant.output_stage import clamp_range
 
@@ -63,10 +64,18 @@ def fully_connected(
 
 
 def pool2d(
-    context: Context, x: TensorInfo, *, activation: ActivationLike = None, requantize: bool = True, **options: Any
+    context: Context,
+    x: TensorInfo,
+    *,
+    activation: ActivationLike = None,
+    requantize: bool = True,
+    padding_was_input: bool = False,
+    **options: Any,
 ) -> Kernel:
     """Without `requantize`, stored values are pooled as they are whatever the output's quantization, as in LiteRT."""
     plan = _plan(functions.pool2d, context if requantize else Context(None, context.rounding), x, **options)
+    if padding_was_input and isinstance(plan.layer, Pooling):
+        plan = replace(plan, layer=replace(plan.layer, padding_was_input=True))
     output, bounds = context.output(plan.output), as_activation(activation).bounds
     require(bounds, f"a pool's activation must be a ReLU, got {activation!r}")
 

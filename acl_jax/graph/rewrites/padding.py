@@ -56,7 +56,10 @@ def _fold_into_pool(editor: Editor, node: Node, *, quantized_average: bool) -> S
     is_ambiguous = (layer.kind == "max" or geometry.ceil_mode) and any(map(_has_empty_window, geometry.spans))
     if not is_neutral or is_ambiguous:
         return None
-    return _folded(pad, node, padding=geometry.padding, layout=layer.layout, exclude_padding=False)
+    options: dict[str, Any] = {"padding": geometry.padding, "layout": layer.layout, "exclude_padding": False}
+    if layer.is_integer and layer.layout == layouts.NCHW and not layer.counts_own_padding:
+        options["padding_was_input"] = True  # So that it keeps ACL's rounding.
+    return _folded(pad, node, **options)
 
 
 def _plain_pad_before(editor: Editor, node: Node) -> Node | None:
