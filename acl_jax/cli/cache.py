@@ -3,6 +3,7 @@
 import atexit
 import os
 import re
+import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,9 @@ def enable() -> None:
     if folder:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         atexit.register(trim, folder, MAX_BYTES)
+        _hide_zstd()
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES", "none")  # XLA writes those, out of our sight.
     show_other_warning = warnings.showwarning
 
     def show_warning(message: Warning | str, *details: Any, **named: Any) -> None:
@@ -34,14 +37,11 @@ def enable() -> None:
 
 
 def default_folder() -> Path | None:
-    """None for a user who has no home, or whose cache folder cannot be made."""
-    try:
-        base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-        folder = (base if base.is_absolute() else Path.home() / ".cache") / "acl-jax"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Private, since its entries are machine code.
-    except (OSError, RuntimeError):
-        return None
-    return folder
+    """None for a user who has no home."""
+    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    with suppress(RuntimeError):
+        return (base if base.is_absolute() else Path.home() / ".cache") / "acl-jax"
+    return None
 
 
 def trim(folder: Path, max_bytes: int) -> None:
@@ -53,6 +53,14 @@ def trim(folder: Path, max_bytes: int) -> None:
             total += status.st_size
             if total > max_bytes:
                 entry.unlink()
+
+
+def _hide_zstd() -> None:
+    """JAX prefers it to zlib, but uses it without a checksum, so a flipped bit could become a wrong result."""
+    modules: dict[str, Any] = sys.modules
+    modules["zstandard"] = modules["compression.zstd"] = None
+    if "compression" in modules:
+        vars(modules["compression"]).pop("zstd", None)
 
 
 def _remove_entries(folder: Path, program: str) -> None:

@@ -35,7 +35,7 @@ class Dataset:
 
 
 def find_samples(folder: Path, truth: Path | None, classes: int, label_offset: int | None) -> Dataset:
-    """The samples, in a fixed order, with `label_offset` added. Giving an offset allows fewer classes than `classes`."""
+    """The samples, in a fixed order, with `label_offset` added. An offset allows fewer classes than `classes`."""
     require(folder.is_dir(), f"{folder} is not a folder" if folder.exists() else f"there is no folder {folder}")
     if truth is None:
         return _from_subfolders(folder, classes, label_offset)
@@ -83,7 +83,7 @@ def _files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 def parse_truth(text: str) -> list[Pair]:
     """Each file's name and class index."""
     lines = [line for line in texts.lines_of(text) if not line.text.startswith("# ")]
-    rows = texts.find_pairs(lines, _NAME_TITLES, _INDEX_TITLES)
+    rows = texts.find_pairs(lines, _NAME_TITLES, _INDEX_TITLES, usually_first=False)
     body = texts.after_header(rows)
     # A line that names a sample is no header, wherever it stands.
     strays = [row for row in rows if isinstance(row, Line) and _SAMPLE_SUFFIX.search(row.text)]

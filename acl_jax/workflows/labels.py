@@ -46,7 +46,7 @@ def parse_labels(text: str, classes: int | None) -> Labels:
     require(lines, "it has no labels")
     if len(lines) == 1 and classes != 1:
         return _fitted(max((texts.cells(lines[0].text, delimiter) for delimiter in ",;\t"), key=len), classes)
-    rows = texts.after_header(texts.find_pairs(lines, _NAME_TITLES, _INDEX_TITLES))
+    rows = texts.after_header(texts.find_pairs(lines, _NAME_TITLES, _INDEX_TITLES, usually_first=True))
     pairs = [row for row in rows if isinstance(row, Pair)]
     if pairs and len(pairs) == len(rows) and not _are_names_with_numbers(pairs, len(lines), classes):
         return _numbered(pairs, classes)
@@ -84,9 +84,8 @@ def _are_names_with_numbers(pairs: Sequence[Pair], lines: int, classes: int | No
         return False
     if len({pair.name for pair in pairs}) == 1:
         return True
-    if min(pair.label for pair in pairs) > 1:
-        return lines == classes
-    return lines == classes and len(pairs) < lines and not _count_up(pairs)
+    indices = [pair.label for pair in pairs]
+    return lines == classes and min(indices) > 0 and (max(indices) > lines or not _count_up(pairs))
 
 
 def _numbered(pairs: Sequence[Pair], classes: int | None) -> Labels:

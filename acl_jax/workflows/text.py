@@ -88,15 +88,18 @@ def cells(text: str, delimiter: str) -> list[str]:
         raise ValidationError(f"a line cannot be read as a table's row: {error}") from None
 
 
-def find_pairs(lines: Sequence[Line], names: Sequence[str], indices: Sequence[str]) -> list[Pair | Line]:
+def find_pairs(
+    lines: Sequence[Line], names: Sequence[str], indices: Sequence[str], *, usually_first: bool
+) -> list[Pair | Line]:
     """Each line as a `Pair`, or as it is if it is none.
 
     A header may pick two of several columns, by the titles in `names` and `indices`, best first. Otherwise the index
-    is at whichever end of the lines has it more often.
+    is at whichever end of the lines has it more often, and `usually_first` settles a tie.
     """
     if (by_title := _by_title(lines, names, indices)) is not None:
         return by_title
-    readings = ([_pair(line, pattern) for line in lines] for pattern in (_INDEX_FIRST, _INDEX_LAST))
+    patterns = (_INDEX_FIRST, _INDEX_LAST) if usually_first else (_INDEX_LAST, _INDEX_FIRST)
+    readings = ([_pair(line, pattern) for line in lines] for pattern in patterns)
     return max(readings, key=_plausibility)
 
 
