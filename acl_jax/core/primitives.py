@@ -48,7 +48,8 @@ def _wide_type(*types: Any, function: ArrayFunction) -> Any:
 
 
 def _lower_wide(context: Any, *values: Any, function: ArrayFunction) -> Any:
-    with jax.enable_x64(True):
+    # An inner `jit` would take an export's symbolic sizes as int64, while its caller holds them as int32.
+    with jax.enable_x64(True), jax.disable_jit():
         return mlir.lower_fun(function, multiple_results=False)(context, *values)
 
 

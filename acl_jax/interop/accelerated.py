@@ -23,7 +23,8 @@ class Accelerated:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = FlatCall(self._function, args, kwargs)
-        return call.result(rerouted(call.on_arrays, OnFastest())(*call.arrays))
+        arrays = rerouted(call.on_arrays, OnFastest())(*call.arrays)
+        return call.result(arrays)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

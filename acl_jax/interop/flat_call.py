@@ -14,6 +14,8 @@ _RETURN_IT = "accelerate needs a pure function. Return the new state instead, or
 class FlatCall:
     """Whatever is not an array, in the arguments or the result, goes around the trace."""
 
+    result: Callable[[Sequence[Any]], Any]  # Rebuilds the result around its arrays, once `on_arrays` has been traced.
+
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._function = function
         self.arrays, self._arguments = _split({"args": args, "kwargs": kwargs})

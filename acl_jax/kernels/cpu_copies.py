@@ -3,7 +3,6 @@
 They move the same bytes as `pad_image` and `im2col`, which every other platform uses.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from jax import lax
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NHWC
+from acl_jax.kernels.unfused import unfused
 
 # An innermost loop over fewer 8-bit values than this is not vectorised, unless it is free of branches.
 VECTOR_BYTES = 16
@@ -29,7 +29,8 @@ def pad_into_buffer(x: Any, geometry: Geometry, fill: Any) -> Any:
     height, width = (span.before + span.size + max(0, span.overhang) for span in (rows, cols))
     # The barrier and the spare row keep the simplifier from turning the update into a `pad`, or into nothing.
     shape = (batch, max(height, rows.size + 1), width, channels)
-    border = lax.optimization_barrier(jnp.full_like(x, np.asarray(fill, x.dtype), shape=shape))
+    pixel = jnp.full_like(x[:, :1, :1], np.asarray(fill, x.dtype))  # It has the sharding of x's batch.
+    border = lax.optimization_barrier(jnp.broadcast_to(pixel, shape))
     return lax.dynamic_update_slice(border, x, layouts.arrange(NHWC, 0, H=rows.before, W=cols.before))[:, :height]
 
 
@@ -59,12 +60,3 @@ def _windows(x: Any, axis: int, count: int, size: int, step: int) -> Any:
     repeated = jnp.broadcast_to(jnp.expand_dims(x, axis), (*before, repeats, length, *after))
     lines = lax.slice_in_dim(lax.collapse(repeated, axis, axis + 2), 0, count * (length + step), axis=axis)
     return lax.slice_in_dim(lines.reshape(*before, count, length + step, *after), 0, size, axis=axis + 1)
-
-
-def unfused(function: Callable[[Any], Any], x: Any) -> Any:
-    """`function(x)` as a loop of its own, over its result's own axes.
-
-    JAX 0.10 drops an `optimization_barrier` before it fuses, but it never fuses into a branch.
-    """
-    always = lax.optimization_barrier(np.True_)
-    return lax.cond(always, function, lambda x: jnp.zeros_like(function(x)), x)

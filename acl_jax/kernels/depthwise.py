@@ -1,34 +1,19 @@
-"""Float depthwise convolution and the gradient of its weights, arranged for XLA's CPU compiler."""
+"""Float depthwise convolution and the gradient of its weights, arranged for XLA's CPU compiler.
 
-from collections.abc import Callable
+The sums of taps are kept unfused. Fused into a reduction, such as a loss, one gets a copy of the image for each tap
+and runs 25 times slower; fused into a transposition it is not vectorised.
+"""
+
 from functools import partial
 from typing import Any
-
-import jax
-import jax.numpy as jnp
-from jax import lax
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NHWC
 from acl_jax.kernels.shifted import spread_image, sum_taps
+from acl_jax.kernels.unfused import unfused
 
 _MOST_UNROLLED_PIXELS = 49
-
-
-def unfused(function: Callable[..., Any], *arrays: Any) -> Any:
-    """`function(*arrays)`, compiled apart from its neighbours.
-
-    A sum of taps that is fused into a reduction gets a copy of the image for each tap, and runs 25 times slower;
-    fused into a transposition it is not vectorised. XLA may drop a barrier before it fuses, but not a conditional.
-    """
-    function = jax.jit(function)
-    result = function.eval_shape(*arrays)
-
-    def never(first: Any, *_: Any) -> Any:
-        return jnp.zeros_like(first, result.dtype, result.shape)
-
-    return lax.cond(lax.optimization_barrier(jnp.bool_(True)), function, never, *arrays)
 
 
 def depthwise(x: Any, weights: Any, geometry: Geometry, layout: str) -> Any:

@@ -6,6 +6,8 @@ from acl_jax.ops.layer import Layer
 from acl_jax.ops.methods import METHODS, mosaic
 from acl_jax.ops.transposed import TransposedConvolution
 
+_MOST_SHIFTED_MULTIPLIER = 64
+
 
 def choose_method(layer: Layer, platform: str) -> str:
     """A method that can run `layer` on `platform`, and needs no memory padding."""
@@ -31,14 +33,14 @@ def portable_method(layer: Layer) -> str:
 
 def _float_on_cpu(layer: Convolution | TransposedConvolution) -> str:
     """A call sees these layers again as calls of `lax`, so the rule must not depend on a layer's name."""
-    if isinstance(layer, TransposedConvolution):
-        method = _float_on_cpu(layer.upsampled)
-        return "gemm" if method == "xla" and layer.upsampling != (1, 1) else method
-    if layer.groups > 1:
-        return "shifted" if layer.is_depthwise or layer.groups == layer.output_channels else "gemm"
-    if layer.input_channels == 1:
-        return "shifted" if layer.output_channels == 1 else "xla"
-    return "gemm" if layer.layout == NHWC and (layer.is_pointwise or layer.input_channels <= 4) else "xla"
+    plain = layer.upsampled if isinstance(layer, TransposedConvolution) else layer
+    fewer, more = sorted((plain.input_channels, plain.output_channels))
+    most_multiplier = _MOST_SHIFTED_MULTIPLIER if plain.groups > 1 else 1
+    if plain.groups == fewer and more <= most_multiplier * fewer:
+        return "shifted"
+    # XLA's own dense kernels need no im2col matrix, and skip a transposed layer's zeros.
+    is_product = plain is layer and plain.layout == NHWC and plain.is_pointwise and plain.groups == 1 and fewer > 1
+    return "gemm" if is_product else "xla"
 
 
 def _on_cpu(layer: Convolution) -> str:

@@ -1,5 +1,6 @@
 """A call of `lax`'s convolution, read as one of our layers."""
 
+import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -60,6 +61,11 @@ class LaxCall:
         return self.batch_group_count > 1 and self.batch_group_count == self.shapes[0][0]
 
     @property
+    def is_weights_gradient(self) -> bool:
+        """Whether it has the form of any layer's weight gradient: few outputs, each summed over many pixels."""
+        return self.feature_group_count == 1 and math.prod(self.shapes[2][2:]) < math.prod(self.shapes[1][2:])
+
+    @property
     def spans(self) -> list[Span]:
         """Along each spatial axis of lhs, once its zeros are inserted."""
         sizes = [(size - 1) * step + 1 for size, step in zip(self.shapes[0][2:], self.lhs_dilation, strict=True)]
@@ -73,6 +79,11 @@ class LaxCall:
         pairs = [(getattr(rows, name), getattr(cols, name)) for name in ("size", "kernel", "stride", "dilation")]
         size, kernel, stride, dilation = pairs
         return Geometry(size, kernel, stride, dilation, ((rows.before, rows.after), (cols.before, cols.after)))
+
+    @property
+    def upsampling(self) -> Pair:
+        rows, cols = map(int, (1, *self.lhs_dilation)[-2:])
+        return rows, cols
 
     @property
     def own_layout(self) -> str | None:
@@ -97,9 +108,8 @@ class LaxCall:
         shared |= {"layout": layout, "geometry": self.geometry, "groups": int(self.feature_group_count)}
         if not self.is_upsampled:
             return Convolution(name="conv2d", **shared)
-        rows, cols = map(int, (1, *self.lhs_dilation)[-2:])
         return TransposedConvolution(
-            name="conv2d_transpose", upsampling=(rows, cols), kernel=kernel, is_adjoint=False, **shared
+            name="conv2d_transpose", upsampling=self.upsampling, kernel=kernel, is_adjoint=False, **shared
         )
 
     def padded(self, lhs: Any) -> tuple[Any, Self]:

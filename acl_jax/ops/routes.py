@@ -14,16 +14,21 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core import layout as layouts
+from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NCHW
-from acl_jax.kernels.depthwise import depthwise, depthwise_weights_gradient, unfused
+from acl_jax.kernels.dense_gradient import dense_weights_gradient, upsampled_weights_gradient
+from acl_jax.kernels.depthwise import depthwise, depthwise_weights_gradient
 from acl_jax.kernels.general import convolve_by_taps
 from acl_jax.kernels.shifted import sum_channels
+from acl_jax.kernels.unfused import unfused
 from acl_jax.ops.auto import choose_method, portable_method
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.lax_call import LaxCall
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.ops.methods.xla import OnLax
 from acl_jax.ops.plan import Plan, elements
+
+_LAX_IS_FASTEST = "lax is the fastest for this shape"
 
 
 class Route(NamedTuple):
@@ -40,8 +45,8 @@ class OnFastest(OnLax):
 
     def wants(self, lhs: Any, rhs: Any, out: Any, params: dict[str, Any]) -> bool:
         call = LaxCall.of(lhs, rhs, out, params)
-        # The gradient of a strided convolution is a transposed one.
-        has_faster_gradient = any(stride > 1 for stride in call.window_strides)
+        is_pointwise = all(taps == 1 for taps in call.shapes[1][2:])
+        has_faster_gradient = is_pointwise or call.is_upsampled or call.feature_group_count > 1
         is_faster = any(choose_route(call, platform).run for platform in ("cpu", "gpu"))
         return is_faster or has_faster_gradient or super().wants(lhs, rhs, out, params)
 
@@ -94,9 +99,16 @@ def _float_route(call: LaxCall, platform: str) -> Route:
     if call.rank not in (1, 2):
         return Route("xla", reason=f"our float kernels are 1-D and 2-D, not {call.rank}-D")
     if call.is_depthwise_gradient:
-        return Route("shifted_gradient", partial(_weights_gradient, call, dtype))
+        return Route("shifted_gradient", partial(_depthwise_gradient, call, dtype))
+    if call.is_weights_gradient:
+        if call.is_upsampled and call.geometry.dilation == (1, 1):
+            return Route("gemm_gradient", partial(_upsampled_gradient, call, dtype))
+        is_pointwise = call.geometry.output == (1, 1)
+        if is_pointwise or call.batch_group_count > 1:
+            return Route("gemm_gradient", partial(_dense_gradient, call, dtype))
+        return Route("xla", reason=_LAX_IS_FASTEST)
     if call.batch_group_count > 1 or any(map(jax.export.is_symbolic_dim, call.shapes[1])):
-        return Route("xla", reason="it is the weight gradient of a layer that is not depthwise")
+        return Route("xla", reason="its groups or features run along the batch")
     if call.feature_group_count == 1 and call.own_layout is None:
         return Route("xla", reason="it is dense, and neither channels-first nor channels-last")
     return _layer_route(call, dtype, platform)
@@ -106,7 +118,7 @@ def _layer_route(call: LaxCall, dtype: Any, platform: str) -> Route:
     layer = call.as_layer(np.dtype(dtype))
     method = choose_method(layer, platform)
     if method == "xla" and not layer.is_integer:
-        return Route("xla", reason="lax is the fastest for this shape")
+        return Route("xla", reason=_LAX_IS_FASTEST)
     if method == "mosaic":  # A custom kernel cannot be partitioned or exported.
         method = portable_method(layer)
     return Route(method, partial(_as_layer, call, np.dtype(dtype), method, platform))
@@ -132,12 +144,34 @@ def _as_layer(call: LaxCall, dtype: np.dtype, method: str, platform: str, lhs: A
     return call.result(layouts.convert(image, layer.layout, NCHW))
 
 
-def _weights_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:
-    """The layer's channels are the batch of lhs and the outputs of rhs, and its batch is their features."""
+def _gradient_operands(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> tuple[Any, Any, Geometry]:
+    """(x, cotangent) in NHWC. The layer's channels are the batch of lhs and the outputs of rhs."""
     if call.is_upsampled:
         lhs, call = call.padded(lhs)
+    return *call.images(lhs.astype(dtype), rhs.astype(dtype), "CHWN", "IHWO"), call.geometry
+
+
+def _depthwise_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:
+    gradient = depthwise_weights_gradient(*_gradient_operands(call, dtype, lhs, rhs))
+    return call.result(layouts.convert(gradient, "HWC", "CHW"))
+
+
+def _dense_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:
+    x, cotangent, given = _gradient_operands(call, dtype, lhs, rhs)
+    rows, cols = ((span.before, span.overhang) for span in given.spans)
+    geometry = Geometry(given.size, given.output, stride=given.dilation, dilation=given.stride, padding=(rows, cols))
+    gradient = dense_weights_gradient(x, cotangent, geometry, call.batch_group_count, call.precision)
+    return call.result(layouts.convert(gradient, "HWIO", "IOHW"))
+
+
+def _upsampled_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:
     x, cotangent = call.images(lhs.astype(dtype), rhs.astype(dtype), "CHWN", "IHWO")
-    return call.result(layouts.convert(depthwise_weights_gradient(x, cotangent, call.geometry), "HWC", "CHW"))
+    given = call.geometry
+    margins = [(span.output - 1) * span.stride for span in given.spans]
+    rows, cols = ((m - span.before, m - span.overhang) for m, span in zip(margins, given.spans, strict=True))
+    adjoint = Geometry(given.kernel, given.output, stride=call.upsampling, dilation=given.stride, padding=(rows, cols))
+    gradient = upsampled_weights_gradient(x, cotangent, adjoint, call.batch_group_count, call.precision)
+    return call.result(layouts.convert(gradient, "HWIO", "IOHW"))
 
 
 def _by_taps(call: LaxCall, lhs: Any, rhs: Any) -> Any:
