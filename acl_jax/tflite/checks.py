@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from acl_jax.core.errors import ModelError
-from acl_jax.core.limits import MAX_FILE_BYTES, MAX_RANK, MAX_TENSOR_BYTES
+from acl_jax.core.limits import MAX_CONSTANT_BYTES, MAX_FILE_BYTES, MAX_RANK, MAX_TENSOR_BYTES
 from acl_jax.tflite.records import DTYPES, ModelRecord, TensorRecord
 
 
@@ -30,6 +30,7 @@ def check_record(record: ModelRecord) -> None:
         raise ModelError("the model lists one tensor as two of its inputs")
     for index, tensor in enumerate(record.tensors):
         _check_tensor(f"tensor {index}", tensor)
+    _check_constants(record)
 
 
 def check_tensor_size(name: str, shape: Sequence[int], itemsize: int) -> None:
@@ -55,6 +56,14 @@ def _require_indices(owner: str, what: str, indices: Iterable[int], count: int) 
     for index in indices:
         if not 0 <= index < count:
             raise ModelError(f"{owner} refers to {what} {index}, but the model has only {count}")
+
+
+def _check_constants(record: ModelRecord) -> None:
+    """Each operator packs its own copy of its weights, however many share one buffer in the file."""
+    read = (record.tensors[index] for operator in record.operators for index in operator.inputs if index != -1)
+    size = sum(len(record.buffers[tensor.buffer]) for tensor in read if tensor.buffer)
+    if size > MAX_CONSTANT_BYTES:
+        raise ModelError(f"the operators read {size:,} bytes of constants; the limit is {MAX_CONSTANT_BYTES:,}")
 
 
 def _check_tensor(name: str, tensor: TensorRecord) -> None:
