@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -41,7 +42,8 @@ class CpuRunner:
         self._program = program
         self._tile = tile_size(program)
         self._on_all_cores = compiled_for_cpu(program, one_core=False)
-        self._on_one_core = compiled_for_cpu(program, one_core=True)
+        self._on_one_core: dict[tuple[int, bool], Callable[..., Any]] = {}
+        self._compiling = threading.Lock()
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
         samples = self._program.count_samples(inputs)
@@ -51,17 +53,26 @@ class CpuRunner:
         size = _largest_tile(min(self._tile, samples // (2 * count_cores())))
         hosts, graph = [np.asarray(x) for x in inputs], self._program.graph
         outputs = [_empty(samples, graph.tensors[tensor]) for tensor in graph.outputs]
-        x64 = jax.enable_x64.value
+        x64, executable = jax.enable_x64.value, self._for_tiles(size, hosts)
 
         def run_tile(start: int) -> None:
             tiles = [_filled(x[start : start + size], size) for x in hosts]
             with jax.enable_x64(x64):  # The caller's setting may be local to its thread.
-                results = self._on_one_core(*tiles)
+                results = executable(*tiles)
             for output, result in zip(outputs, results, strict=True):
                 output[start : start + size] = np.asarray(result).reshape(size, *output.shape[1:])[: samples - start]
 
         list(_threads().map(run_tile, range(0, samples, size)))
         return tuple(jax.device_put(_joined(output), may_alias=True) for output in outputs)
+
+    def _for_tiles(self, size: int, inputs: Sequence[np.ndarray]) -> Callable[..., Any]:
+        """Compiled here, since threads that each found it missing would each compile it."""
+        key = size, jax.enable_x64.value
+        with self._compiling:
+            if key not in self._on_one_core:
+                tiles = [jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype) for x in inputs]
+                self._on_one_core[key] = compiled_for_cpu(self._program, one_core=True).lower(*tiles).compile()
+            return self._on_one_core[key]
 
 
 def _largest_tile(limit: int) -> int:

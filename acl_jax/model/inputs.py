@@ -16,7 +16,8 @@ def checked_inputs(given: Sequence[Any], expected: Sequence[TensorInfo]) -> list
     """The inputs as arrays. They may have any batch size, the same for all, if every batch in the file is 1."""
     if len(given) != len(expected):
         wanted = ", ".join(info.summary() for info in expected)
-        raise ValidationError(f"the model takes {len(expected)} inputs ({wanted}), got {len(given)}")
+        count = f"{len(expected)} input{'' if len(expected) == 1 else 's'}"
+        raise ValidationError(f"the model takes {count} ({wanted}), got {len(given)}")
     any_batch = takes_any_batch(expected)
     arrays = [_checked(index, *pair, any_batch) for index, pair in enumerate(zip(given, expected, strict=True))]
     if any_batch and any(array.shape[0] != arrays[0].shape[0] for array in arrays):

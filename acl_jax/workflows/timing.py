@@ -1,0 +1,97 @@
+"""Where a model's time goes."""
+
+import re
+import statistics
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.ir import Node
+from acl_jax.model.inputs import takes_any_batch
+from acl_jax.model.model import Model
+
+
+@dataclass(frozen=True)
+class Timing:
+    compile_seconds: float  # Of the first call, which a warm compilation cache shortens.
+    latency_seconds: float
+    batch: int
+    samples_per_second: float
+
+
+def time_model(model: Model, batch: int, seconds: float) -> Timing:
+    """Median times on noise, from host memory, spending about `seconds` on one sample and as long on a batch."""
+    batch = batch if takes_any_batch(model.inputs) else 1
+    one, many = noise(model.inputs), noise(model.inputs, batch)
+    first_call = _seconds(lambda: model(*one))
+    latency = _median_seconds(lambda: model(*one), seconds)
+    jax.block_until_ready(model(*many))
+    return Timing(first_call - latency, latency, batch, batch / _median_seconds(lambda: model(*many), seconds))
+
+
+def node_seconds(model: Model, calls: int = 10) -> list[tuple[Node, float]]:
+    """Each node's time for one sample, slowest first, from JAX's profiler.
+
+    XLA fuses the end of one node with the start of the next, and such a loop counts for the node that ends it.
+    """
+    inputs = noise(model.inputs)
+    executable = model.lower(*inputs).compile()
+    # Program.tensors names a scope after each node's position.
+    positions = dict(re.findall(r'%?([\w.-]+) = [^\n]*op_name="[^"\n]*node_(\d+)', executable.as_text() or ""))
+    totals: Counter[int] = Counter()
+    for name, nanoseconds in profile(lambda: executable(*inputs), calls).items():
+        if name in positions:
+            totals[int(positions[name])] += nanoseconds
+    return [(model.graph.nodes[position], total / calls / 1e9) for position, total in totals.most_common()]
+
+
+def profile(run: Callable[[], Any], calls: int) -> Counter[str]:
+    """The nanoseconds that each compiled instruction takes in all, over this many calls after a first."""
+    jax.block_until_ready(run())
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder):
+            for _ in range(calls):
+                jax.block_until_ready(run())
+        trace = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+    totals: Counter[str] = Counter()
+    for event in (event for plane in trace.planes for line in plane.lines for event in line.events):
+        # Branches and loops hold other instructions, whose time would count twice.
+        if not event.name.startswith(("end: ", "cond", "while", "call")):
+            totals[event.name] += int(event.duration_ns)
+    return totals
+
+
+def noise(infos: Sequence[TensorInfo], batch: int = 1) -> list[np.ndarray]:
+    """Seeded inputs. Index tensors are zeros, which are always in range."""
+    rng = np.random.default_rng(0)
+
+    def values(info: TensorInfo) -> np.ndarray:
+        shape = (batch * info.shape[0], *info.shape[1:]) if info.shape else ()
+        if info.dtype.kind == "f":
+            return rng.uniform(-1, 1, shape).astype(info.dtype)
+        if info.dtype in (np.int8, np.uint8):
+            return rng.integers(0, 256, shape, np.uint8).view(info.dtype)
+        return np.zeros(shape, info.dtype)
+
+    return [values(info) for info in infos]
+
+
+def _seconds(run: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(run())
+    return time.perf_counter() - start
+
+
+def _median_seconds(run: Callable[[], Any], seconds: float) -> float:
+    times, end = [_seconds(run)], time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        times.append(_seconds(run))
+    return statistics.median(times)

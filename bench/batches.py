@@ -1,0 +1,72 @@
+"""MobileNetV2 int8 on a CPU: time and memory as the batch grows, programs compiled, and the command's cache.
+
+python -m bench.batches
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import acl_jax as acl
+from acl_jax.workflows.timing import noise
+from bench.timing import DATA, machine, print_table, race
+
+MODEL = DATA / "models/mobilenet_v2_1.0_224_int8.tflite"
+PHOTO = DATA / "models/photos/chelsea.png"
+
+
+def megabytes(field: str) -> float:
+    found = re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())
+    assert found
+    return int(found[1]) / 1e3
+
+
+def growth() -> None:
+    model = acl.load(MODEL)
+    (x,) = noise(model.inputs, 1024)
+    before = megabytes("VmRSS")
+    np.testing.assert_array_equal(model(x[:32])[-1], model(x[31:32])[0])
+    compiled = megabytes("VmHWM")
+    seconds = race({str(size): partial(model, x[:size]) for size in (32, 256, 1024)}, rounds=2)
+    print_table(["Batch", "ms a sample"], ([size, 1e3 * total / int(size)] for size, total in seconds.items()))
+    peak = megabytes("VmHWM")
+    print(f"\nPeak memory beyond the inputs: {peak - before:.0f} MB, of which {compiled - before:.0f} MB by batch 32.")
+
+
+def programs(path: Path) -> None:
+    compilations = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compilations.append(event) if event.endswith("backend_compile_duration") else None
+    )
+    model = acl.load(path)
+    sizes = [*range(1, 41), *range(100, 1100, 100)]
+    for size in sizes:
+        model(*noise(model.inputs, size))
+    print(f"{path.stem}: {len(sizes)} batch sizes compile {len(compilations)} programs.")
+
+
+def cache() -> None:
+    command = [sys.executable, "-m", "acl_jax", "run", str(MODEL), str(PHOTO)]
+    seconds = []
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(4):
+            start = time.perf_counter()
+            subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": folder}, check=True, capture_output=True)
+            seconds.append(time.perf_counter() - start)
+    cold, warm = seconds[0], float(np.median(seconds[1:]))
+    print(f"acl-jax run: {cold:.2f} s cold, {warm:.2f} s warm ({warm / cold:.0%}).")
+
+
+if __name__ == "__main__":
+    print(f"{machine()}\n")
+    growth()
+    programs(DATA / "models/mlperf_ad_int8.tflite")  # Its tiles come in every size.
+    cache()

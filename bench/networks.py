@@ -1,0 +1,100 @@
+"""Whole networks on a CPU, beside LiteRT's reference, optimised and XNNPACK kernels.
+
+python -m bench.networks [latency] [batch] [tiny]
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import jax
+import numpy as np
+
+import acl_jax as acl
+from acl_jax.workflows.timing import noise
+from bench import litert
+from bench.seeded_networks import resnet
+from bench.timing import DATA, machine, print_table, race
+
+
+def shared(pattern: str) -> dict[str, bytes]:
+    return {path.stem: path.read_bytes() for path in sorted((DATA / "models").glob(f"{pattern}.tflite"))}
+
+
+def saved_resnet18() -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "resnet18.tflite")
+        acl.save(acl.Model(resnet(18)), path)
+        return path.read_bytes()
+
+
+def check(model: acl.Model, data: bytes, x: np.ndarray) -> None:
+    """The first and last samples have the reference kernels' bits."""
+    ends = sorted({0, len(x) - 1})
+    np.testing.assert_array_equal(np.asarray(model(x))[ends], litert.interpreter(data, litert.REFERENCE)(x[ends]))
+
+
+def latency(name: str, data: bytes) -> list[Any]:
+    start = time.perf_counter()
+    model = acl.load(data)
+    (x,) = noise(model.inputs)
+    jax.block_until_ready(model(x))
+    ready = time.perf_counter() - start
+    check(model, data, x)
+    kernels = {"reference": litert.REFERENCE, "optimised": litert.OPTIMISED, "xnnpack": litert.XNNPACK}
+    runners = {"ours": model} | {key: litert.interpreter(data, value) for key, value in kernels.items()}
+    ms = {
+        key: 1e3 * value
+        for key, value in race({key: partial(run, x) for key, run in runners.items()}, rounds=5).items()
+    }
+    return [name, ready, *ms.values(), ms["reference"] / ms["ours"], ms["ours"] / ms["xnnpack"]]
+
+
+def throughput(name: str, data: bytes, *, samples: int, batches: Sequence[int]) -> list[Any]:
+    """XNNPACK gets the best of its ways, with its tensors resized to each of `batches`."""
+    model = acl.load(data)
+    (x,) = noise(model.inputs, samples)
+    check(model, data, x)
+    runners: dict[str, Any] = {"ours": model}
+    for batch in batches:
+        runners[f"threaded, {batch} a call"] = litert.interpreter(data, litert.XNNPACK, batch=batch)
+        runners[f"one a core, {batch} a call"] = litert.interpreter_a_core(data, batch=batch)
+    seconds = race({key: partial(run, x) for key, run in runners.items()}, rounds=5)
+    ours, way = seconds.pop("ours"), min(seconds, key=seconds.__getitem__)
+    return [name, ours / samples * 1e6, seconds[way] / samples * 1e6, way, ours / seconds[way]]
+
+
+def report(title: str, header: Sequence[str], rows: Iterator[list[Any]]) -> None:
+    ratios = []
+
+    def noted() -> Iterator[list[Any]]:
+        for row in rows:
+            ratios.append(row[-1])
+            yield row
+
+    print(f"\n{title}\n")
+    print_table([*header, "Ours / XNNPACK"], noted())
+    print(f"\nGeometric mean of the last column: {geometric_mean(ratios):.2f}")
+
+
+def main(parts: Sequence[str]) -> None:
+    print(machine())
+    networks = shared("mobilenet*") | {"resnet18_int8": saved_resnet18()}
+    per_sample = ["Model", "Ours, µs a sample", "XNNPACK", "XNNPACK's best way"]
+    if "latency" in parts:
+        header = ["Model", "Load and compile, s", "Ours, ms", "Reference", "Optimised", "XNNPACK", "Reference / ours"]
+        report("Batch 1", header, (latency(*item) for item in networks.items()))
+    if "batch" in parts:
+        report("Batch 32", per_sample, (throughput(*item, samples=32, batches=[1]) for item in networks.items()))
+    if "tiny" in parts:
+        rows = (throughput(*item, samples=1024, batches=[1, 16, 256]) for item in shared("mlperf*int8").items())
+        report("MLPerf Tiny at batch 1,024", per_sample, rows)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["latency", "batch", "tiny"])
