@@ -125,7 +125,7 @@ def _storage(info: TensorInfo) -> tuple[Any, ...]:
 
 def _paired_tensors(ours: Graph, theirs: Graph) -> dict[int, int]:
     """Layers pair off in order if the networks are built alike; otherwise tensors do by name. Outputs always do."""
-    pairs = {}
+    pairs: dict[int, int] = {}
     for outlines in ([_outline(graph, skipped) for graph in (ours, theirs)] for skipped in ((), _CONVERSIONS)):
         if list(outlines[0].values()) == list(outlines[1].values()):
             for node, twin in zip(*outlines, strict=True):

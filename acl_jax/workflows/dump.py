@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from acl_jax.core.activation import as_activation
 from acl_jax.core.arguments import one_of
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.files import atomic_folder
@@ -70,7 +71,7 @@ def write_dump(model: Model, inputs: Sequence[Any], folder: str | os.PathLike[st
     with atomic_folder(folder, replace=_is_only_a_dump(Path(folder))) as draft:
         records = model.layers(*inputs)
         layers = list(map(_describe_layer, graph.nodes, compiled.unoptimized.kernels, records))
-        tensors = {}
+        tensors: dict[str, Any] = {}
         for entry in entries(graph, records):
             name = f"{entry.stem}.{extension}"
             write_tensor(draft / name, entry.values)
@@ -125,6 +126,7 @@ def _describe_tensor(info: TensorInfo) -> dict[str, Any]:
 
 def _describe_layer(node: Node, kernel: Kernel, record: LayerRecord) -> dict[str, Any]:
     options = {key: option for key, option in node.options.items() if key not in ("method", "precision")}
+    options |= {key: as_activation(options[key]) for key in ("activation", "function") if key in options}
     layer = kernel.plan and kernel.plan.layer
     options |= {key: getattr(layer, key) for key in ("layout", "weights_layout") if hasattr(layer, key)}
     if (geometry := getattr(layer, "geometry", None)) and node.kind != "conv2d_transpose":

@@ -55,7 +55,7 @@ class _Converter:
         self.nodes.append(converted)
 
     def _in_integers(self, node: Node) -> Node:
-        floats = [tensor for tensor in node.inputs if tensor in self.ranges]
+        floats = [tensor for tensor in node.inputs if tensor is not None and tensor in self.ranges]
         require(floats, "it reads no floats")
         shared = None
         if node.kind in scales.KEEPING_KINDS:
@@ -95,7 +95,7 @@ class _Converter:
 
     def _form(self, tensor: int | None, quant: Quantization | None, dtype: type = np.int8) -> int | None:
         """A tensor with the same real values and this quantization; with None, in floats."""
-        if tensor not in self.ranges or self.tensors[tensor].quant == quant:
+        if tensor is None or tensor not in self.ranges or self.tensors[tensor].quant == quant:
             return tensor
         if (tensor, quant) not in self._forms:
             self._forms[tensor, quant] = index = next(self._unused_indices)
