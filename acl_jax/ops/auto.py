@@ -1,6 +1,9 @@
 """What `method="auto"` means: the fastest method on each platform. `bench/layers.py` is where the rules come from."""
 
+import math
+
 from acl_jax.core.layout import NHWC
+from acl_jax.kernels import planar
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.layer import Layer
 from acl_jax.ops.methods import METHODS, mosaic
@@ -39,8 +42,10 @@ def _float_on_cpu(layer: Convolution | TransposedConvolution) -> str:
     if plain.groups == fewer and more <= most_multiplier * fewer:
         return "shifted"
     # XLA's own dense kernels need no im2col matrix, and skip a transposed layer's zeros.
-    is_product = plain is layer and plain.layout == NHWC and plain.is_pointwise and plain.groups == 1 and fewer > 1
-    return "gemm" if is_product else "xla"
+    if plain is not layer or not plain.is_pointwise or plain.groups > 1 or fewer == 1:
+        return "xla"
+    is_quick = plain.layout == NHWC or planar.is_worthwhile(math.prod(plain.geometry.size), fewer, more)
+    return "gemm" if is_quick else "xla"
 
 
 def _on_cpu(layer: Convolution) -> str:

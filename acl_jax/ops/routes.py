@@ -3,6 +3,7 @@
 Derivatives and `vmap` turn convolutions into other convolutions, so the same routes serve those.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from jax import lax
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NCHW
+from acl_jax.kernels import planar
 from acl_jax.kernels.dense_gradient import dense_weights_gradient, upsampled_weights_gradient
 from acl_jax.kernels.depthwise import depthwise, depthwise_weights_gradient
 from acl_jax.kernels.general import convolve_by_taps
@@ -65,6 +67,8 @@ def choose_route(call: LaxCall, platform: str) -> Route:
         return Route("xla", reason=reason)
     if call.lhs.dtype in FLOAT_TYPES:
         return _float_route(call, platform)
+    if platform == "cpu" and call.feature_group_count == 1 and not call.is_upsampled:
+        return Route("xla", reason=_LAX_IS_FASTEST)
     is_layer = call.rank in (1, 2) and call.batch_group_count == 1
     if is_layer and call.lhs.dtype in INTEGER_TYPES and call.out.dtype.itemsize <= 4:
         return _layer_route(call, call.lhs.dtype, platform)  # Narrower sums are the low bits of int32 ones.
@@ -103,6 +107,8 @@ def _float_route(call: LaxCall, platform: str) -> Route:
     if call.is_weights_gradient:
         if call.is_upsampled and call.geometry.dilation == (1, 1):
             return Route("gemm_gradient", partial(_upsampled_gradient, call, dtype))
+        if _is_planar_gradient(call):
+            return Route("gemm_gradient", partial(_planar_gradient, call, dtype))
         is_pointwise = call.geometry.output == (1, 1)
         if is_pointwise or call.batch_group_count > 1:
             return Route("gemm_gradient", partial(_dense_gradient, call, dtype))
@@ -128,6 +134,10 @@ def _as_layer(call: LaxCall, dtype: np.dtype, method: str, platform: str, lhs: A
     if not call.is_upsampled and any(side < 0 for sides in call.padding for side in sides):
         lhs, call = call.padded(lhs)
     layer = call.as_layer(dtype)
+    is_product = isinstance(layer, Convolution) and layer.is_pointwise and layer.groups == 1
+    if method == "gemm" and is_product and layer.layout == NCHW and not layer.is_integer:
+        x, w = call.images(lhs.astype(dtype), rhs.astype(dtype), NCHW, "OIHW")
+        return call.result(planar.pointwise(x, w, call.precision))
     plan = Plan(layer, method, platform)
     x, w = call.images(lhs.astype(dtype), rhs.astype(dtype), layer.layout, layer.weights_layout)
 
@@ -162,6 +172,20 @@ def _dense_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:
     geometry = Geometry(given.size, given.output, stride=given.dilation, dilation=given.stride, padding=(rows, cols))
     gradient = dense_weights_gradient(x, cotangent, geometry, call.batch_group_count, call.precision)
     return call.result(layouts.convert(gradient, "HWIO", "IOHW"))
+
+
+def _is_planar_gradient(call: LaxCall) -> bool:
+    """Whether it is the weight gradient of a channels-first 1x1 layer with large images."""
+    (inputs, _, *size), (outputs, _, *kernel), _ = call.shapes
+    channels_first = tuple(layouts.axis(NCHW, letter) for letter in "CN")
+    is_planar = all(spec[:2] == channels_first for spec in call.dimension_numbers[:2])
+    is_plain = call.batch_group_count == 1 and not call.is_upsampled and not call.geometry.is_padded
+    return is_planar and is_plain and size == kernel and planar.is_worthwhile(math.prod(size), inputs, outputs)
+
+
+def _planar_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:
+    x, cotangent = call.images(lhs.astype(dtype), rhs.astype(dtype), "CNHW", "IOHW")
+    return call.result(planar.pointwise_weights_gradient(x, cotangent, call.precision))
 
 
 def _upsampled_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:

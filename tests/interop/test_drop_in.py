@@ -125,7 +125,8 @@ def test_weight_gradients_of_pointwise_and_transposed_layers():
     pointwise = depthwise_call((2, 6, 5, 3), (1, 1, 3, 4), window_strides=(2, 1), **dense)
     transposed = depthwise_call((2, 4, 5, 3), (3, 2, 3, 4), lhs_dilation=(2, 3), rhs_dilation=(1, 2), **dense)
     grouped = depthwise_call((2, 4, 5, 4), (3, 2, 2, 6), lhs_dilation=(2, 2), **dense | {"feature_group_count": 2})
-    assert_same_as_lax([pointwise, transposed, grouped])
+    channels_first = depthwise_call((2, 3, 16, 17), (4, 3, 1, 1), dimension_numbers=None, feature_group_count=1)
+    assert_same_as_lax([pointwise, transposed, grouped, channels_first])
 
 
 @pytest.mark.parametrize(
