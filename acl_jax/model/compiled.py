@@ -6,10 +6,11 @@ from functools import cached_property, partial
 from typing import Any
 
 import jax
+from jax.extend.core import get_opaque_trace_state
 
 from acl_jax.backends.assignment import backend_names, compile_graph, optimize_graph
 from acl_jax.graph.ir import Graph
-from acl_jax.model import cpu
+from acl_jax.model import cpu, gpu
 from acl_jax.model.activations import Activations
 from acl_jax.model.program import Program, Weights
 from acl_jax.model.staged import batch_sharding, run_staged
@@ -45,6 +46,8 @@ class CompiledGraph:
     def _runner(self) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
         if jax.default_backend() == "cpu":
             return cpu.CpuRunner(self.program)
+        if jax.default_backend() == "gpu":
+            return gpu.GpuRunner(self.program)
         return lambda inputs: self._with_own_weights(None, *inputs)
 
     @cached_property
@@ -67,12 +70,13 @@ class CompiledGraph:
         return jax.jit(lambda *inputs: Activations(self.source, program.tensors(weights, *inputs)))
 
 
-_probe = jax.jit(lambda: 0)
+with jax.core.eval_context():
+    _NOT_TRACING = get_opaque_trace_state()
 
 
 def _is_tracing(inputs: Sequence[Any]) -> bool:
     """The inputs can be concrete under a trace, if the traced function closes over them."""
-    return any(isinstance(x, jax.core.Tracer) for x in inputs) or isinstance(_probe(), jax.core.Tracer)
+    return any(isinstance(x, jax.core.Tracer) for x in inputs) or get_opaque_trace_state() != _NOT_TRACING
 
 
 def _is_distributed(x: Any) -> bool:

@@ -9,7 +9,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import acl_jax as acl
 from acl_jax.kernels.mosaic import hardware
-from acl_jax.kernels.mosaic.epilogue import Residual
+from acl_jax.kernels.mosaic.residual import Residual
 from acl_jax.ops.methods.mosaic import Fusion
 from tests.support.convolutions import Case
 

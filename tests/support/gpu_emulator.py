@@ -90,12 +90,11 @@ class Threads:
 
     minimum, maximum = staticmethod(np.minimum), staticmethod(np.maximum)
 
-    def multiply_add(self, a, b, addend):
-        total = a.astype(np.int64) * b + self._join(addend, np.int64)[:, 0]
-        return list(total.view(np.int32).reshape(-1, 2).T)
+    def scale_high(self, a, multiplier, nudge, bits):
+        return self.scale_wide(a, multiplier, nudge, 32 + bits)
 
-    def shift_wide(self, value, bits):
-        return self._saturate(self._join(value, np.int64)[:, 0] >> bits)
+    def scale_wide(self, a, multiplier, nudge, bits):
+        return self._saturate((a.astype(np.int64) * multiplier + self._join(nudge, np.int64)[:, 0]) >> bits)
 
     def scale_float32(self, a, ratio):
         return self._saturate(np.rint(a.astype(np.float32) * self._join([ratio], np.float32)[:, 0]).astype(float))
@@ -114,8 +113,9 @@ class Threads:
     def permute(self, low, high, picks):
         return self._split(self._join([low, high], np.uint8)[:, list(picks)])[0]
 
-    def dot(self, a, b, total, types):
-        products = self._join([a], types[0]).astype(np.int32) * self._join([b], types[1])
+    def dot(self, pairs, total, types):
+        a, b = zip(*pairs, strict=True)
+        products = self._join(a, types[0]).astype(np.int32) * self._join(b, types[1])
         return total + products.sum(axis=1, dtype=np.int32)
 
     def mma(self, a, b, total, types):

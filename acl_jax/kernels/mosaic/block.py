@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from acl_jax.kernels.mosaic import depthwise
-from acl_jax.kernels.mosaic.epilogue import Residual, requantize
 from acl_jax.kernels.mosaic.gemm import WarpTile
 from acl_jax.kernels.mosaic.launch import WARP, Kernel
 from acl_jax.kernels.mosaic.layer import FRAGMENT_BYTES, Layer, ceil_div, piece_bytes, pitch_for
+from acl_jax.kernels.mosaic.residual import Addend, ResidualForm
 from acl_jax.kernels.mosaic.strips import Strips, shared_row
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Block:
     project: Layer | None
     batch: int
     tiles: Tiles
-    residual: Residual | None = None
+    residual: ResidualForm | None = None
 
     @property
     def strips(self) -> Strips:
@@ -85,21 +85,23 @@ class Block:
         return self.patch_start + max(patches, overrun)
 
     def kernel(self) -> Kernel:
-        """It takes the image, the parameters of each layer and, with a residual, the other tensor."""
+        """It takes the image, the parameters of each layer and, with a residual, the other tensor and its terms."""
         last = self.project or self.depthwise
         return Kernel(
             name="acl_block" if self.expand or self.project else "acl_depthwise",
-            body=self._run,
+            body=self,
             output=jax.ShapeDtypeStruct((self.batch, *last.geometry.output, last.outputs), last.output_dtype),
             blocks=ceil_div(self.strips.count, 4 * self.tiles.quads) * self.slices,
             warps=self.tiles.warps,
             shared_bytes=self.shared_bytes,
         )
 
-    def _run(self, thread: "Thread", x: Any, *pointers: Any) -> None:
+    def __call__(self, thread: "Thread", x: Any, *pointers: Any) -> None:
         rest, out = iter(pointers[:-1]), pointers[-1]
-        parts = self.expand, self.depthwise, self.project, self.residual
-        expand, middle, project, other = (next(rest) if part else None for part in parts)
+        expand, middle, project = (
+            next(rest) if layer else None for layer in (self.expand, self.depthwise, self.project)
+        )
+        addend = Addend(self.residual, *rest) if self.residual else None
         first_strip = thread.block // self.slices * (4 * self.tiles.quads)
         first_group = thread.block % self.slices * self.tiles.groups
         self._fetch(thread, x, first_strip, 0 if self.expand else 16 * first_group)
@@ -112,9 +114,9 @@ class Block:
                 self._convolve(thread, expand, middle, out, first_strip, quad, first_group, local_group)
         thread.barrier()
         if self.project:
-            self._project(thread, self.project, project, first_strip, out, other)
-        elif self.depthwise.stage:
-            self._copy_out(thread, first_strip, 16 * first_group, out, other)
+            self._project(thread, self.project, project, first_strip, out, addend)
+        elif self.depthwise.epilogue:
+            self._copy_out(thread, first_strip, 16 * first_group, out, addend)
 
     def _fetch(self, thread: "Thread", x: Any, first_strip: Any, first_channel: Any) -> None:
         """Each thread takes a few bytes of one column of a patch, all the way down. Padding is left unwritten."""
@@ -147,10 +149,11 @@ class Block:
         else:
             read = depthwise.stored_reader(thread, local_group)
         patch = self.patch_start + quad * strips.patch_rows * self.patch_pitch
-        line = depthwise.patch_lines(thread, layer, strips, strip, read, patch, self.patch_pitch)
+        [fill] = thread.load(middle + layer.padding_offset, 1)
+        line = depthwise.patch_lines(thread, strips, strip, read, patch, self.patch_pitch, fill)
         channels = depthwise.Channels.load(thread, layer, middle, group)
         outputs = depthwise.convolve_strip(thread, layer, middle, group, strips, line, channels.bias)
-        if layer.stage is None:
+        if layer.epilogue is None:
             channel = 16 * group + thread.lane // 4 * 2
             for index, totals in enumerate(outputs):
                 pixel, exists = strips.output_pixel(strip, *divmod(index, strips.width))
@@ -159,16 +162,18 @@ class Block:
         first_row = quad * strips.output_rows
         for size in depthwise.batches(strips.output_rows // 8):
             pairs = [list(islice(outputs, 2)) for _ in range(size)]
-            words = [requantize(thread, layer.stage, pair[0] + pair[-1], [*channels.constants] * 2) for pair in pairs]
+            words = [layer.epilogue(thread, pair[0] + pair[-1], [*channels.constants] * 2) for pair in pairs]
             thread.store_transposed((first_row + thread.lane) * self.middle_pitch + 16 * local_group, words)
             first_row = first_row + 8 * size
 
-    def _project(self, thread: "Thread", layer: Layer, parameters: Any, first_strip: Any, out: Any, other: Any) -> None:
+    def _project(
+        self, thread: "Thread", layer: Layer, parameters: Any, first_strip: Any, out: Any, addend: Addend | None
+    ) -> None:
         strips, rows, slab = self.strips, self.tiles.rows, projection_slab(layer)
         slabs, quad_tiles = ceil_div(layer.outputs, slab), ceil_div(strips.output_rows, rows)
         for task in thread.range(thread.warp, self.tiles.quads * quad_tiles * slabs, self.tiles.warps):
             quad, first_row = task // (slabs * quad_tiles), task // slabs % quad_tiles * rows
-            tile = WarpTile(thread, layer, parameters, rows, slab, task % slabs * slab)
+            tile = WarpTile(thread, layer, parameters, rows, slab, task % slabs * slab, slab)
             weights = parameters + (tile.first_channel // 16 * layer.group_bytes + 16 * thread.lane)
             first_input = (quad * strips.output_rows + first_row) * self.middle_pitch
             strip, pixels = first_strip + 4 * quad + thread.lane // 8, []
@@ -176,7 +181,7 @@ class Block:
                 index = (first_row + offset) // 4 + thread.lane // 4 % 2
                 pixel, exists = strips.output_pixel(strip, index // strips.width, index % strips.width)
                 pixels.append((pixel, exists & (index < strips.height * strips.width)))
-            places, totals = tile.locate(pixels, other), tile.start()
+            places, totals = tile.locate(pixels, addend), tile.start()
             for step in range(ceil_div(layer.inputs, 32)):
 
                 def fragment(group: int, plane: int, step: int = step, weights: Any = weights) -> list:
@@ -184,9 +189,11 @@ class Block:
                     return thread.load(weights + (layer.weights_offset + offset), 4)
 
                 totals = tile.step(totals, first_input + 32 * step, self.middle_pitch, fragment)
-            tile.finish(totals, places, out, self.residual)
+            tile.finish(totals, places, out, addend)
 
-    def _copy_out(self, thread: "Thread", first_strip: Any, first_channel: Any, out: Any, other: Any) -> None:
+    def _copy_out(
+        self, thread: "Thread", first_strip: Any, first_channel: Any, out: Any, addend: Addend | None
+    ) -> None:
         strips, channels = self.strips, self.depthwise.outputs
         piece = piece_bytes(channels)
         for strip, column, byte in self._pieces(thread, strips.width, self.middle_channels, piece):
@@ -195,7 +202,6 @@ class Block:
                 words = thread.load_shared(source, piece // 4)
                 pixel, exists = strips.output_pixel(first_strip + strip, row, column)
                 offset, exists = pixel * channels + first_channel + byte, exists & (first_channel + byte < channels)
-                if self.residual:
-                    others = thread.load(other + thread.select(exists, offset, 0), piece // 4)
-                    words = [self.residual(thread, *pair) for pair in zip(words, others, strict=True)]
+                if addend:
+                    words = addend.combiner(thread)(words, addend.load(thread, offset, exists, len(words)))
                 thread.store(out + offset, words, exists)

@@ -10,14 +10,15 @@ import jax.numpy as jnp
 
 from acl_jax.kernels.mosaic import launch, tiles
 from acl_jax.kernels.mosaic.block import Block, projection_slab
-from acl_jax.kernels.mosaic.epilogue import Residual
+from acl_jax.kernels.mosaic.convolution import packed_slab
 from acl_jax.kernels.mosaic.layer import Layer, pack_columns, pack_depthwise, pack_rows, pad_to, round_up
+from acl_jax.kernels.mosaic.residual import Residual, ResidualForm
 from acl_jax.kernels.mosaic.widening import Widening
 
 MOST_BYTES = 2**30  # In a tensor of one launch, whose offsets are 32-bit.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Chain:
     """Layers that run as one kernel: a dense layer, or a depthwise layer with a pointwise one on either side or none.
 
@@ -43,7 +44,7 @@ class Chain:
         if self._middle is None:
             [layer], [(w, bias)] = self._aligned, parameters
             w, bias = self._widening.parameters(w, bias) if self._widening else (w, bias)
-            return [pack_columns(layer, w, bias, tiles.convolution_slab(layer))]
+            return [pack_columns(layer, w, bias, packed_slab(layer))]
         packed = []
         for index, (layer, (w, bias)) in enumerate(zip(self._aligned, parameters, strict=True)):
             if index > self._middle:
@@ -62,23 +63,29 @@ class Chain:
             x = jnp.repeat(x, first.outputs // first.inputs, axis=3)
         step = MOST_BYTES // self.sample_bytes
         shares = [slice(start, start + step) for start in range(0, len(x), step)]
-        parts = [self._launch(x[share], packed, *([other[share]] if self.residual else [])) for share in shares]
+        parts = [self._launch(x[share], packed, other[share] if self.residual else None) for share in shares]
         return jnp.concatenate(parts).reshape(shape)
 
-    def _launch(self, x: Any, packed: Sequence, *others: Any) -> Any:
+    def _launch(self, x: Any, packed: Sequence, other: Any) -> Any:
         batch, first, last = len(x), self._aligned[0], self._aligned[-1]
-        plan = tiles.plan_convolution(first, batch, self.residual) if self._middle is None else self._block(batch)
+        plan = tiles.plan_convolution(first, batch, self._form) if self._middle is None else self._block(batch)
         assert plan is not None
         x = _with_channels(x, first.geometry.size, first.inputs)
-        others = tuple(_with_channels(other, last.geometry.output, last.outputs) for other in others)
+        addend = (
+            [_with_channels(other, last.geometry.output, last.outputs), self.residual.terms] if self.residual else []
+        )
         outputs = (self._widening.layer if self._widening else self.layers[-1]).outputs
-        return launch.launch(plan.kernel(), x, *packed, *others)[..., :outputs]
+        return launch.launch(plan.kernel(), x, *packed, *addend)[..., :outputs]
 
     def _block(self, batch: int) -> Block | None:
         assert self._middle is not None
         expand, depthwise, project = (None, *self._aligned, None)[self._middle : self._middle + 3]
         assert depthwise is not None
-        return tiles.plan_block(expand, depthwise, project, batch, self.residual)
+        return tiles.plan_block(expand, depthwise, project, batch, self._form)
+
+    @property
+    def _form(self) -> ResidualForm | None:
+        return self.residual.form if self.residual else None
 
     @cached_property
     def _middle(self) -> int | None:

@@ -9,13 +9,28 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from acl_jax.kernels.mosaic.epilogue import Residual
 from acl_jax.kernels.mosaic.gemm import WarpTile
 from acl_jax.kernels.mosaic.launch import WARP, Kernel
-from acl_jax.kernels.mosaic.layer import FRAGMENT_BYTES, PADDING_BYTES, Layer, ceil_div, piece_bytes, pitch_for
+from acl_jax.kernels.mosaic.layer import (
+    FRAGMENT_BYTES,
+    PADDING_BYTES,
+    Layer,
+    ceil_div,
+    piece_bytes,
+    pitch_for,
+    round_up,
+)
+from acl_jax.kernels.mosaic.residual import Addend, ResidualForm
 
 if TYPE_CHECKING:
     from acl_jax.kernels.mosaic.thread import Thread
+
+
+def packed_slab(layer: Layer) -> int:
+    """The most channels that a warp may take. It shapes the packed weights, so it cannot depend on the batch."""
+    if layer.outputs <= 16:
+        return 16
+    return 64 if layer.outputs % 64 == 0 and layer.outputs > 64 and layer.depth > 64 else 32
 
 
 @dataclass(frozen=True)
@@ -51,7 +66,7 @@ class Convolution:
     layer: Layer
     batch: int
     tiles: Tiles
-    residual: Residual | None = None
+    residual: ResidualForm | None = None
 
     @property
     def pixels(self) -> int:
@@ -63,7 +78,7 @@ class Convolution:
 
     @property
     def blocks_across(self) -> int:
-        return ceil_div(self.layer.outputs, self.tiles.channels)
+        return ceil_div(round_up(self.layer.outputs, packed_slab(self.layer)), self.tiles.channels)
 
     @property
     def group_bytes(self) -> int:
@@ -80,24 +95,24 @@ class Convolution:
         return self.weights_start + self.tiles.channels // 16 * self.group_bytes
 
     def kernel(self) -> Kernel:
-        """It takes the image, the parameters and, with a residual, the other tensor."""
+        """It takes the image, the parameters and, with a residual, the other tensor and its terms."""
         layer, tiles = self.layer, self.tiles
         return Kernel(
             name="acl_convolution",
-            body=self._run,
+            body=self,
             output=jax.ShapeDtypeStruct((self.batch, *layer.geometry.output, layer.outputs), layer.output_dtype),
             blocks=ceil_div(self.pixels, tiles.pixels) * self.blocks_across,
             warps=tiles.threads // WARP,
             shared_bytes=min(tiles.stages, self.steps) * self.stage_bytes,
         )
 
-    def _run(self, thread: "Thread", x: Any, parameters: Any, *rest: Any) -> None:
+    def __call__(self, thread: "Thread", x: Any, parameters: Any, *rest: Any) -> None:
         tiles, layer = self.tiles, self.layer
         # Blocks that share pixels run together, so that all but the first find them in the cache.
         first_pixel = thread.block // self.blocks_across * tiles.pixels
         first_channel = thread.block % self.blocks_across * tiles.channels
         row, column = thread.warp // tiles.across * tiles.rows, thread.warp % tiles.across * tiles.slab
-        tile = WarpTile(thread, layer, parameters, tiles.rows, tiles.slab, first_channel + column)
+        tile = WarpTile(thread, layer, parameters, tiles.rows, tiles.slab, first_channel + column, packed_slab(layer))
         windows = self._windows(thread, first_pixel)
         weights = parameters + first_channel // 16 * layer.group_bytes + layer.weights_offset
         # Many threads that read one address would queue for one bank of the cache.
@@ -135,8 +150,9 @@ class Convolution:
             fetch(step)
             thread.commit()
         pixels = [first_pixel + row + thread.lane // 4 + offset for offset in range(0, tiles.rows, 8)]
-        places = tile.locate([(pixel, pixel < self.pixels) for pixel in pixels], rest[0] if self.residual else None)
-        tile.finish(thread.fold(self.steps, advance, tile.start()), places, rest[-1], self.residual)
+        addend = Addend(self.residual, *rest[:-1]) if self.residual else None
+        places = tile.locate([(pixel, pixel < self.pixels) for pixel in pixels], addend)
+        tile.finish(thread.fold(self.steps, advance, tile.start()), places, rest[-1], addend)
 
     def _windows(self, thread: "Thread", first_pixel: Any) -> list[tuple]:
         """For each im2col row that this thread helps to fetch: the row, and its window's top, left and address."""

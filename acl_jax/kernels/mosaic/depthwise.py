@@ -8,10 +8,10 @@ on the way and never stored.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from acl_jax.kernels.mosaic.epilogue import requantize
-from acl_jax.kernels.mosaic.layer import FRAGMENT_BYTES, Layer, ceil_div, repeated
+from acl_jax.kernels.mosaic.layer import FRAGMENT_BYTES, Layer, ceil_div
 from acl_jax.kernels.mosaic.strips import Strips
 
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ def stored_reader(thread: "Thread", local_group: Any) -> Reader:
 
 def expanding_reader(thread: "Thread", layer: Layer, parameters: Any, group: Any) -> Reader:
     """Computes one group of a pointwise layer's channels. With pixels as columns, each lands in the right thread."""
-    stage, types = layer.stage, (layer.plane_dtype, layer.dtype)
-    assert stage is not None
+    epilogue, types = layer.epilogue, (layer.plane_dtype, layer.dtype)
+    assert epilogue is not None
     channels = Channels.load(thread, layer, parameters, group)
     chunks = ceil_div(layer.inputs, 16)
     source = parameters + (group * layer.group_bytes + 16 * thread.lane) + layer.weights_offset
@@ -68,7 +68,7 @@ def expanding_reader(thread: "Thread", layer: Layer, parameters: Any, group: Any
     def read(pairs: Sequence) -> list:
         totals = [expand(pair) for pair in pairs]
         fours = [[*totals[0][2 * c : 2 * c + 2], *totals[-1][2 * c : 2 * c + 2]] for c in range(2)]
-        return [requantize(thread, stage, fours[c], [channels.constants[c]] * 4) for c in range(2)]
+        return [epilogue(thread, fours[c], [channels.constants[c]] * 4) for c in range(2)]
 
     return read
 
@@ -79,13 +79,12 @@ def batches(count: int) -> list[int]:
 
 
 def patch_lines(
-    thread: "Thread", layer: Layer, strips: Strips, strip: Any, read: Reader, patch: Any, pitch: int
+    thread: "Thread", strips: Strips, strip: Any, read: Reader, patch: Any, pitch: int, fill: Any
 ) -> Callable[[int], list]:
-    """A function from a row of the patch to its line for each channel, with the zero point in the padding."""
+    """A function from a row of the patch to its line for each channel, with the word `fill` as padding."""
     _, top, left = strips.patch_corner(strip)
-    height, width = layer.geometry.size
+    height, width = strips.geometry.size
     firsts = range(0, strips.patch_width, 4)
-    fill = repeated(layer.zero_point)
     masks = [_byte_mask(thread, [thread.within(left + first + i, width) for i in range(4)]) for first in firsts]
     start = patch + thread.lane % 8 * pitch
 
@@ -94,7 +93,7 @@ def patch_lines(
         row_mask = thread.select(thread.within(top + row, height), -1, 0)
         pairs = [start + 4 * (row * strips.patch_width + column) * pitch for column in range(0, strips.patch_width, 2)]
         words = [read(pairs[first // 2 :][:2]) for first in firsts]
-        if layer.geometry.is_padded:
+        if strips.geometry.is_padded:
             words = [
                 [(word ^ fill) & (mask & row_mask) ^ fill for word in both]
                 for both, mask in zip(words, masks, strict=True)
@@ -131,15 +130,13 @@ def convolve_strip(
         return _word_at(thread, line(row)[channel], first)
 
     def accumulate(row: int, column: int, channel: int) -> Any:
-        total, slide = bias[channel], column * columns.stride % slack
-        for tap in range(rows.kernel):
-            for plane in range(layer.planes):
-                for index, word in enumerate(kernel_row(channel, plane, tap, slide)):
-                    first = column * columns.stride - slide + 4 * index
-                    if first < strips.patch_width:
-                        window = pixels(row * rows.stride + tap * rows.dilation, channel, first)
-                        total = thread.dot(window, word, total, types)
-        return total
+        slide, pairs = column * columns.stride % slack, []
+        for tap, plane in product(range(rows.kernel), range(layer.planes)):
+            for index, word in enumerate(kernel_row(channel, plane, tap, slide)):
+                first = column * columns.stride - slide + 4 * index
+                if first < strips.patch_width:
+                    pairs.append((pixels(row * rows.stride + tap * rows.dilation, channel, first), word))
+        return thread.dot(pairs, bias[channel], types)
 
     for row in range(strips.height):
         for column in range(strips.width):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from acl_jax.kernels.mosaic.epilogue import Residual, requantize
 from acl_jax.kernels.mosaic.layer import Layer
+from acl_jax.kernels.mosaic.residual import Addend
 
 if TYPE_CHECKING:
     from acl_jax.kernels.mosaic.thread import Thread
@@ -30,6 +30,7 @@ class WarpTile:
     rows: int
     slab: int
     first_channel: Any
+    packed_slab: int  # The slab that the weights were shuffled for. A smaller tile takes some of its groups.
 
     @property
     def width(self) -> int:
@@ -39,7 +40,8 @@ class WarpTile:
     @property
     def channel(self) -> Any:
         """The first of this thread's channels."""
-        return self.first_channel + self.thread.lane % 4 * self.width
+        within = self.first_channel % self.packed_slab
+        return self.first_channel - within + within // 4 + self.thread.lane % 4 * (self.packed_slab // 4)
 
     def start(self) -> list:
         """The accumulators, row by row, holding the bias."""
@@ -67,31 +69,30 @@ class WarpTile:
                         totals[place] = result
         return totals
 
-    def locate(self, pixels: Sequence[tuple], other: Any) -> list[Place]:
+    def locate(self, pixels: Sequence[tuple], addend: Addend | None) -> list[Place]:
         """Where this thread's rows go, given each one's pixel and whether that exists.
 
-        This starts to load the residual's `other` tensor, if there is one, so that it arrives during the products.
+        This starts to load the `addend`, if there is one, so that it arrives during the products.
         """
         thread, outputs, places = self.thread, self.layer.outputs, []
         for pixel, pixel_exists in pixels:
             offset, exists = pixel * outputs + self.channel, pixel_exists & (self.channel < outputs)
-            words = thread.load(other + thread.select(exists, offset, 0), self.width // 4) if other else []
+            words = addend.load(thread, offset, exists, self.width // 4) if addend else []
             places.append(Place(offset, exists, words))
         return places
 
-    def finish(self, totals: list, places: Sequence[Place], out: Any, residual: Residual | None) -> None:
+    def finish(self, totals: list, places: Sequence[Place], out: Any, addend: Addend | None) -> None:
         """Write the results."""
         thread, layer = self.thread, self.layer
         rows = [totals[start : start + self.width] for start in range(0, len(totals), self.width)]
         quarters = [slice(first, first + 4) for first in range(0, self.width, 4)]
-        if layer.stage is None:
+        if layer.epilogue is None:
             for (row, place), quarter in product(zip(rows, places, strict=True), quarters):
                 thread.store(out + 4 * (place.offset + quarter.start), row[quarter], place.exists)
             return
         table = self.parameters + 16 * self.channel + layer.table_offset
         constants = [thread.load(table + 16 * index, 4) for index in range(self.width)]
+        combine = addend.combiner(thread) if addend else lambda words, _: words
         for row, place in zip(rows, places, strict=True):
-            words = [requantize(thread, layer.stage, row[quarter], constants[quarter]) for quarter in quarters]
-            if residual:
-                words = [residual(thread, *pair) for pair in zip(words, place.other, strict=True)]
-            thread.store(out + place.offset, words, place.exists)
+            words = [layer.epilogue(thread, row[quarter], constants[quarter]) for quarter in quarters]
+            thread.store(out + place.offset, combine(words, place.other), place.exists)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ SHARED_BYTES_LIMIT = 226 * 1024
 
 @dataclass(frozen=True)
 class Kernel:
-    """A program for one thread, and how many threads run it."""
+    """A program for one thread, and how many threads run it. Equal kernels share one compilation."""
 
     name: str
     body: Callable[..., None]  # Takes a `Thread`, then a pointer to each input and to the output.
@@ -23,6 +24,7 @@ class Kernel:
     shared_bytes: int
 
 
+@partial(jax.jit, static_argnums=0)
 def launch(kernel: Kernel, *inputs: Any) -> Any:
     """Run `kernel` on the GPU and return its output."""
     # Importing Mosaic takes a while, and a machine without a GPU never needs it.

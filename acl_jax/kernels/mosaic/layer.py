@@ -7,14 +7,14 @@ NumPy arrays are packed on the host.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from acl_jax.core.geometry import Geometry
-from acl_jax.kernels.mosaic.epilogue import stage_table
+from acl_jax.kernels.mosaic.epilogue import Epilogue, stage_table
 from acl_jax.quant.output_stage import OutputStage
 
 FRAGMENT_BYTES = 512  # The weights of 16 channels for 32 inputs: four words for each lane of a warp.
@@ -40,23 +40,33 @@ def pitch_for(size: int) -> int:
     return (ceil_div(size, 16) | 1) * 16
 
 
-def repeated(byte: int) -> int:
-    """The word that holds `byte` four times."""
-    return int(np.full(4, byte & 0xFF, np.uint8).view(np.int32)[0])
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Layer:
-    """A dense or depthwise convolution of an NHWC image."""
+    """A dense or depthwise convolution of an NHWC image.
+
+    Layers are equal if they need the same code, and then share one compilation. So the fields that are left out of
+    the comparison are only for packing parameters, and a kernel must not read them.
+    """
 
     geometry: Geometry
     inputs: int
     outputs: int
     dtype: np.dtype
-    zero_point: int
-    weight_range: tuple[int, int]  # What a weight can be once its zero point is taken away.
-    stage: OutputStage | None  # Without one, the result is the int32 accumulators.
+    zero_point: int = field(compare=False)
+    weight_range: tuple[int, int] = field(compare=False)  # What a weight can be once its zero point is taken away.
+    stage: OutputStage | None = field(compare=False)  # Without one, the result is the int32 accumulators.
     is_depthwise: bool = False
+    epilogue: Epilogue | None = field(init=False)
+    # Weights less their zero point can need nine bits. They are then kept as a sum of planes of bytes.
+    planes: int = field(init=False)
+    plane_dtype: np.dtype = field(init=False)
+
+    def __post_init__(self) -> None:
+        low, high = self.weight_range
+        limits = np.iinfo(np.uint8 if low == 0 else np.int8)
+        object.__setattr__(self, "planes", max(ceil_div(-low, 128), ceil_div(high, limits.max)))
+        object.__setattr__(self, "plane_dtype", limits.dtype)
+        object.__setattr__(self, "epilogue", Epilogue.of(self.stage) if self.stage else None)
 
     @property
     def depth(self) -> int:
@@ -64,18 +74,8 @@ class Layer:
         return math.prod(self.geometry.kernel) * self.inputs
 
     @property
-    def plane_dtype(self) -> np.dtype:
-        return np.dtype(np.uint8 if self.weight_range[0] == 0 else np.int8)
-
-    @property
-    def planes(self) -> int:
-        """Weights less their zero point can need nine bits. They are then kept as a sum of planes of bytes."""
-        low, high = self.weight_range
-        return max(ceil_div(-low, 128), ceil_div(high, np.iinfo(self.plane_dtype).max))
-
-    @property
     def output_dtype(self) -> np.dtype:
-        return self.stage.dtype if self.stage else np.dtype(np.int32)
+        return self.epilogue.dtype if self.epilogue else np.dtype(np.int32)
 
     @property
     def table_offset(self) -> int:
@@ -154,7 +154,7 @@ def _planes(layer: Layer, w: Any) -> Any:
 def _parameters(layer: Layer, bias: Any, weights: Any) -> Any:
     channels = round_up(layer.outputs, _ALIGNMENT)
     offsets = np.zeros(channels, np.int32) if bias is None else pad_to(bias, channels)
-    padding = np.full(PADDING_BYTES // 4, repeated(layer.zero_point), np.int32)
+    padding = np.full(PADDING_BYTES, layer.zero_point, layer.dtype).view(np.int32)
     parts = [offsets, stage_table(layer.stage, channels).reshape(-1), padding, weights.reshape(-1).view(np.int32)]
     return array_module(*parts).concatenate(parts)
 

@@ -5,6 +5,9 @@ our kernels owe their speed to all three. So their bodies are written for a sing
 `tests/support/gpu_emulator.py` has the same methods in NumPy, and runs the kernels without a GPU.
 """
 
+# MLIR's type stubs describe its generated builders, not the friendlier ones that replace them.
+# mypy: disable-error-code="arg-type, attr-defined, call-arg"
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -151,16 +154,17 @@ class Thread:
     def maximum(self, a: Any, b: Any) -> Word:
         return Word(arith.maxsi(_value(a), _value(b)))
 
-    def multiply_add(self, a: Any, b: Any, addend: Sequence) -> list[Word]:
-        """a*b + addend in 64 bits. The addend and the result are (low, high) words."""
-        # This pair becomes one instruction, whereas the assembler splits mad.wide into three.
-        text = "{ .reg .b32 t; mad.lo.cc.s32 t, $2, $3, $4; madc.hi.s32 $1, $2, $3, $5; mov.b32 $0, t; }"
-        return _ptx(text, 2, a, b, *addend, pure=True)
+    def scale_high(self, a: Any, multiplier: Any, nudge: Sequence, bits: Any) -> Word:
+        """(a*multiplier + nudge) >> (32 + bits), for a 64-bit nudge as its (low, high) words."""
+        # The two multiplications become one instruction, whereas the assembler splits mad.wide into three.
+        text = "{ .reg .b32 t; mad.lo.cc.s32 t, $1, $2, $3; madc.hi.s32 t, $1, $2, $4; shr.s32 $0, t, $5; }"
+        return _ptx(text, 1, a, multiplier, *nudge, bits, pure=True)[0]
 
-    def shift_wide(self, value: Sequence, bits: Any) -> Word:
-        """The 64-bit (low, high) `value` shifted right, and saturated to 32 bits."""
-        text = "{ .reg .b64 t; mov.b64 t, {$1, $2}; shr.s64 t, t, $3; cvt.sat.s32.s64 $0, t; }"
-        return _ptx(text, 1, *value, bits, pure=True)[0]
+    def scale_wide(self, a: Any, multiplier: Any, nudge: Sequence, bits: Any) -> Word:
+        """(a*multiplier + nudge) >> bits, saturated."""
+        text = """{ .reg .b64 t; mov.b64 t, {$3, $4}; mad.wide.s32 t, $1, $2, t;
+            shr.s64 t, t, $5; cvt.sat.s32.s64 $0, t; }"""
+        return _ptx(text, 1, a, multiplier, *nudge, bits, pure=True)[0]
 
     def scale_float32(self, a: Any, ratio: Any) -> Word:
         """a times the float32 with the bits `ratio`, rounded with ties to even, and saturated."""
@@ -191,9 +195,12 @@ class Thread:
         selector = sum(pick << 4 * place for place, pick in enumerate(picks))
         return _ptx(f"prmt.b32 $0, $1, $2, {selector};", 1, low, high, pure=True)[0]
 
-    def dot(self, a: Any, b: Any, total: Any, types: Sequence[np.dtype]) -> Word:
-        """total + the dot product of the bytes of a and b."""
-        return _ptx(f"dp4a.{_sign(types[0])}32.{_sign(types[1])}32 $0, $1, $2, $3;", 1, a, b, total, pure=True)[0]
+    def dot(self, pairs: Sequence[tuple], total: Any, types: Sequence[np.dtype]) -> Word:
+        """total + the dot products of the bytes of each pair of words."""
+        form = f"dp4a.{_sign(types[0])}32.{_sign(types[1])}32"
+        steps = " ".join(f"{form} t, ${2 * index + 2}, ${2 * index + 3}, t;" for index in range(len(pairs)))
+        words = (word for pair in pairs for word in pair)
+        return _ptx(f"{{ .reg .b32 t; mov.b32 t, $1; {steps} mov.b32 $0, t; }}", 1, total, *words, pure=True)[0]
 
     # Matrices, held by a whole warp. Lane 4*g + t has word t of row g of each 8 x 16-byte matrix.
 

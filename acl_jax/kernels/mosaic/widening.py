@@ -14,7 +14,7 @@ import numpy as np
 from acl_jax.kernels.mosaic.layer import Layer, array_module, ceil_div, dilate
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Widening:
     narrow: Layer
     pixels: int  # Outputs that become one.

@@ -15,8 +15,9 @@ from acl_jax.core.primitives import by_platform
 from acl_jax.core.tensor import Tensor
 from acl_jax.kernels.mosaic import hardware
 from acl_jax.kernels.mosaic.chain import MOST_BYTES, Chain
-from acl_jax.kernels.mosaic.epilogue import LARGEST_RATIO, Residual
+from acl_jax.kernels.mosaic.epilogue import LARGEST_RATIO
 from acl_jax.kernels.mosaic.layer import Layer as KernelLayer
+from acl_jax.kernels.mosaic.residual import Residual
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.dense import FullyConnected
 from acl_jax.ops.methods.gemm import FULLY_CONNECTED_GEMM, GEMM
@@ -51,11 +52,11 @@ class Fusion:
         leaves, structure = jax.tree.flatten((activations, packed))
 
         def with_kernel(*leaves: Any) -> Any:
-            activations, (packed, _) = structure.unflatten(leaves)
+            activations, (packed, _) = jax.tree.unflatten(structure, leaves)
             return self._with_kernel(packed, *activations)
 
         def plainly(*leaves: Any) -> Any:
-            activations, (_, packed) = structure.unflatten(leaves)
+            activations, (_, packed) = jax.tree.unflatten(structure, leaves)
             return self._plainly(packed, *activations)
 
         return by_platform({"one_gpu": with_kernel, "default": plainly}, *leaves)
