@@ -47,6 +47,13 @@ def siblings(nodes: int) -> Graph:
     return g.build(g.concatenate([g.reshape(x, (1, -1)) for _ in range(nodes - 1)], 1))
 
 
+def branches(nodes: int) -> Graph:
+    """The inputs of one node are bypassed one by one."""
+    g = acl.GraphBuilder()
+    x = g.input(IMAGE)
+    return g.build(g.concatenate([g.reshape(g.neg(x), IMAGE.shape) for _ in range(nodes // 2)], 1))
+
+
 def half_weights(nodes: int) -> Graph:
     """Every other node is a constant to fold."""
     g = acl.GraphBuilder()
@@ -57,5 +64,6 @@ def half_weights(nodes: int) -> Graph:
 
 
 FAMILIES: dict[str, Callable[[int], Graph]] = {
-    family.__name__.replace("_", " "): family for family in (blocks, transposed_chain, reshapes, siblings, half_weights)
+    family.__name__.replace("_", " "): family
+    for family in (blocks, transposed_chain, reshapes, siblings, branches, half_weights)
 }

@@ -32,7 +32,8 @@ def multiply_accumulates(node: Node, graph: Graph) -> int:
 
 
 def constant_bytes(graph: Graph, tensors: Iterable[int | None]) -> int:
-    return sum(graph.constants[tensor].nbytes for tensor in set(tensors) if tensor in graph.constants)
+    distinct = {tensor for tensor in tensors if tensor is not None}
+    return sum(graph.constants[tensor].nbytes for tensor in distinct if tensor in graph.constants)
 
 
 def peak_activation_bytes(graph: Graph) -> int:

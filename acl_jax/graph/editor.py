@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -37,6 +37,14 @@ class Rewrite:
     new: tuple[Node, ...]
 
 
+@dataclass(eq=False)
+class _Seat:
+    """Where a node sits. Tensors point here, so the node can be exchanged without visiting each of them."""
+
+    node: Node
+    place: int  # In the first running order.
+
+
 class Editor:
     """Rules ask it questions and add tensors to it. Only their driver calls `apply`."""
 
@@ -46,32 +54,36 @@ class Editor:
         self.rewrites: list[Rewrite] = []
         # It has the current tensors but the first nodes, which is enough to describe any one node.
         self.scope = replace(graph, tensors=self.tensors, constants=self.constants)
-        self._outputs = list(graph.outputs)
+        self._outputs = graph.outputs
         self._is_output = set(graph.outputs)
-        self._places: dict[Node, int] = {}
-        self._producers: dict[int | None, Node] = {}
-        self._readers: dict[int | None, Counter[Node]] = defaultdict(Counter)
+        self._seats: dict[Node, _Seat] = {}
+        self._producers: dict[int | None, _Seat] = {}
+        self._readers: dict[int | None, Counter[_Seat]] = defaultdict(Counter)
         self._unused_indices = count(max(graph.tensors, default=-1) + 1)
         for place, node in enumerate(graph.nodes):
             self._insert(node, place)
 
     def __contains__(self, node: Node) -> bool:
-        return node in self._places
+        return node in self._seats
 
     def producer(self, tensor: int | None) -> Node | None:
-        return self._producers.get(tensor)
+        seat = self._producers.get(tensor)
+        return seat.node if seat else None
 
-    def readers(self, tensor: int) -> Collection[Node]:
-        return self._readers[tensor].keys()
+    def readers(self, tensor: int) -> Iterator[Node]:
+        return (seat.node for seat in self._readers[tensor])
 
     def is_output(self, tensor: int) -> bool:
         return tensor in self._is_output
+
+    def is_needed(self, tensor: int) -> bool:
+        return bool(self._readers[tensor]) or self.is_output(tensor)
 
     def only_reader(self, tensor: int) -> Node | None:
         """The node that reads a tensor, if it does so once and nothing else needs the tensor."""
         readers = self._readers[tensor]
         is_private = len(readers) == 1 and readers.total() == 1 and not self.is_output(tensor)
-        return next(iter(readers)) if is_private else None
+        return next(iter(readers)).node if is_private else None
 
     def private_producer(self, tensor: int | None, *kinds: str) -> Node | None:
         """The node that writes a tensor, if it is of one of these kinds and has only one reader."""
@@ -115,7 +127,7 @@ class Editor:
 
     def apply(self, rule: str, substitution: Substitution, backend: str | None = None) -> tuple[Node, ...]:
         """Make the change and record it. Gives the new nodes, which belong to `backend`."""
-        place = max(self._places[node] for node in substitution.old)
+        place = max(self._seats[node].place for node in substitution.old)
         new = tuple(replace(node, backend=backend) for node in substitution.new)
         for node in substitution.old:
             self._remove(node)
@@ -127,14 +139,16 @@ class Editor:
         return new
 
     def update(self, node: Node, changed: Node) -> None:
-        """Exchange a node for one that does the same, without a record."""
-        self._insert(changed, self._remove(node))
+        """Exchange a node for one that has the same connections, without a record."""
+        seat = self._seats[changed] = self._seats.pop(node)
+        seat.node = changed
 
     def nodes(self) -> tuple[Node, ...]:
         """The nodes in running order, which is as near to the first order as their inputs allow."""
-        waiting = {node: len({t for t in node.inputs if t in self._producers}) for node in self._places}
-        entries = {node: (place, serial, node) for serial, (node, place) in enumerate(self._places.items())}
-        ready = sorted(entries[node] for node, inputs in waiting.items() if not inputs)
+        seats = self._seats.values()
+        waiting = {seat: len(self._producers.keys() & seat.node.inputs) for seat in seats}
+        entries = {seat: (seat.place, serial, seat.node) for serial, seat in enumerate(seats)}
+        ready = sorted(entries[seat] for seat, inputs in waiting.items() if not inputs)
         order = []
         while ready:
             *_, node = heapq.heappop(ready)
@@ -143,7 +157,7 @@ class Editor:
                 waiting[reader] -= 1
                 if not waiting[reader]:
                     heapq.heappush(ready, entries[reader])
-        assert len(order) == len(self._places), "a rewrite made a cycle"
+        assert len(order) == len(seats), "a rewrite made a cycle"
         return tuple(order)
 
     def graph(self) -> Graph:
@@ -157,29 +171,38 @@ class Editor:
             tensors={tensor: info for tensor, info in self.tensors.items() if tensor in used},
             constants={tensor: value for tensor, value in self.constants.items() if tensor in used},
             nodes=nodes,
-            outputs=tuple(self._outputs),
+            outputs=self._outputs,
         )
 
     def _insert(self, node: Node, place: int) -> None:
-        self._places[node] = place
-        self._producers.update(dict.fromkeys(node.outputs, node))
+        seat = self._seats[node] = _Seat(node, place)
+        self._producers.update(dict.fromkeys(node.outputs, seat))
         for tensor in node.inputs:
-            self._readers[tensor][node] += 1
+            self._readers[tensor][seat] += 1
 
-    def _remove(self, node: Node) -> int:
-        for tensor in node.outputs:
-            del self._producers[tensor]
+    def _remove(self, node: Node) -> None:
+        seat = self._seats.pop(node)
+        for output in node.outputs:
+            del self._producers[output]
         for tensor in node.inputs:
-            self._readers[tensor].pop(node, None)
-        return self._places.pop(node)
+            self._readers[tensor].pop(seat, None)
 
-    def _redirect(self, aliases: Mapping[Any, int]) -> None:
-        for reader in dict.fromkeys(reader for tensor in aliases for reader in self._readers[tensor]):
-            self.update(reader, replace(reader, inputs=tuple(aliases.get(tensor, tensor) for tensor in reader.inputs)))
+    def _redirect(self, aliases: Mapping[Any, Any]) -> None:
+        moved: dict[_Seat, int] = {}
+        for tensor, alias in aliases.items():
+            readers = self._readers.pop(tensor, Counter())
+            self._readers[alias].update(readers)
+            moved.update(readers)
+        for node in (seat.node for seat in moved):
+            self.update(node, replace(node, inputs=_renamed(node.inputs, aliases)))
         if not self._is_output.isdisjoint(aliases):
-            self._outputs = [aliases.get(tensor, tensor) for tensor in self._outputs]
+            self._outputs = _renamed(self._outputs, aliases)
             self._is_output = set(self._outputs)
 
 
 def _tensors_of(nodes: Iterable[Node]) -> Iterable[int]:
     return (tensor for node in nodes for tensor in (*node.inputs, *node.outputs) if tensor is not None)
+
+
+def _renamed(tensors: tuple[Any, ...], aliases: Mapping[Any, Any]) -> tuple[Any, ...]:
+    return tuple(map(aliases.get, tensors, tensors))

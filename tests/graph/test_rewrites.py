@@ -195,6 +195,7 @@ NEAR_MISSES = {
     "fuse_activation": {
         "rescales": lambda g: g.activation(g.conv(g.image()), "relu", out_quant=OTHER),
         "quantized, not a clamp": lambda g: g.activation(g.conv(g.image()), "hard_swish"),
+        "quantized later": lambda g: g.quantize(g.activation(g.conv(g.image(F32)), "tanh"), out_quant=OTHER),
         "has one": lambda g: g.activation(g.conv(g.image(F32), activation="tanh"), "relu"),
         "an output": lambda g: both(g.conv(g.image()), lambda x: g.activation(x, "relu")),
         "batch norm, not a clamp": lambda g: g.activation(g.normalized(g.image(F32)), "tanh"),
@@ -298,3 +299,13 @@ def test_nothing_fires_without_optimize():
 def test_constants_fold_under_the_callers_jit():
     graph, x = sketched(constant_chain), np.ones((1, 7, 6, 3), F32)
     np.testing.assert_array_equal(jax.jit(lambda x: acl.Model(graph)(x))(x), acl.Model(graph)(x))
+
+
+def test_a_model_with_no_node_left_gives_each_sample_its_outputs():
+    def draw(g):
+        x = g.image(I8, (1, 2))
+        return g.reshape(x, (1, 2)), g.reshape(x, (1, 2)), g.neg(np.ones((1, 1), F32))
+
+    model, x = acl.Model(sketched(draw)), np.arange(6, dtype=I8).reshape(3, 2)
+    assert kinds(model) == []
+    assert [output.tolist() for output in model(x)] == [x.tolist(), x.tolist(), [[-1.0]] * 3]

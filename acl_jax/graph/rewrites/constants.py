@@ -11,13 +11,11 @@ from acl_jax.graph.ir import Node
 
 # Their kernels compute in NumPy when they are given NumPy arrays, so folding them compiles nothing.
 _HOST_KINDS = ("dequantize", "reshape", "transpose")
-# A larger result is only stored if it is no larger than what it is made from.
-_SMALL_RESULT = 2**16
+_SMALL_RESULT = 2**16  # Elements.
 
 
 def remove_dead_node(editor: Editor, node: Node) -> Substitution | None:
-    is_needed = any(editor.readers(tensor) or editor.is_output(tensor) for tensor in node.outputs)
-    return None if is_needed else Substitution((node,))
+    return None if any(map(editor.is_needed, node.outputs)) else Substitution((node,))
 
 
 def fold_shape(editor: Editor, node: Node) -> Substitution | None:
@@ -31,8 +29,10 @@ def fold_constants(editor: Editor) -> None:
     """Compute every node that depends on no input. Those that need XLA share one program."""
     compiled: list[Node] = []
     known: set[int | None] = {None, *editor.constants}
+    # A huge result, as of a broadcast, costs more to store than to compute, and would let a small file fill the memory.
+    largest = max(_SMALL_RESULT, sum(value.size for value in editor.constants.values()))
     for node in editor.nodes():
-        if not known.issuperset(node.inputs) or _expands(editor, node):
+        if not known.issuperset(node.inputs) or any(editor.tensors[tensor].size > largest for tensor in node.outputs):
             continue
         known.update(node.outputs)
         if node.kind in _HOST_KINDS and node.inputs[0] in editor.constants:
@@ -46,12 +46,6 @@ def fold_constants(editor: Editor) -> None:
     results = jax.jit(lambda values: _evaluate(editor, compiled, values)).lower(operands).compile()(operands)
     for node in compiled:
         _store(editor, node, results)
-
-
-def _expands(editor: Editor, node: Node) -> bool:
-    """Whether storing the result, as of a broadcast, would cost more than computing it."""
-    read = sum(info.size for info in editor.scope.input_infos(node) if info)
-    return sum(editor.tensors[tensor].size for tensor in node.outputs) > max(read, _SMALL_RESULT)
 
 
 def _evaluate(editor: Editor, nodes: Iterable[Node], constants: Mapping[int, Any]) -> dict[int, Any]:

@@ -45,10 +45,13 @@ def fuse_activation(editor: Editor, node: Node) -> Substitution | None:
         return None
     before, after = editor.input_info(node), editor.output_info(node)
     function = as_activation(node.options["function"])
-    # Only a clamp is sure to give the same integers inside an output stage, and only if nothing is rescaled.
-    keeps_bits = before.dtype in FLOAT_TYPES or (function.bounds and before.quant == after.quant)
-    is_beyond_acl = layer.kind == "batch_norm" and not function.bounds
-    if _has_activation(layer) or not keeps_bits or is_beyond_acl:
+    if function.bounds:
+        can_fuse = before.quant == after.quant
+    else:
+        # Inside a layer it may round in another way, so no integer may depend on it. ACL's batch norm only clamps.
+        reaches_integers = before.dtype not in FLOAT_TYPES or node.outputs[0] in editor.quantized_later
+        can_fuse = not reaches_integers and layer.kind != "batch_norm"
+    if _has_activation(layer) or not can_fuse:
         return None
     name, options = f"fused-{node.name}-into-{layer.name}", {**layer.options, "activation": function}
     return Substitution((layer, node), (replace(layer, name=name, outputs=node.outputs, options=options),))
