@@ -64,7 +64,11 @@ def quotient_steps(a: Any, b: Any, ratio: float, *, twice: bool) -> Any:
     inverse, bits = elementary.reciprocal(jnp.maximum(jnp.abs(b), 1), 31)
     headroom = lax.clz(a ^ (a >> 31)) - 1
     multiplier, shift = split_multiplier(ratio)
-    steps = scale(high_multiply(a << headroom, inverse), multiplier, shift - bits - headroom, twice=twice)
+    quotient, shift = high_multiply(a << headroom, inverse), shift - bits - headroom
+    steps = scale(quotient, multiplier, shift, twice=twice)
+    if twice:  # For a small quotient LiteRT shifts by 32 bits or more, which its processors take modulo 32.
+        product = high_multiply(quotient, multiplier)
+        steps = jnp.where(shift < -31, (product >> (-shift & 31)) + (product >= 0), steps)
     return jnp.where(b == 0, a << 8, steps)
 
 

@@ -56,6 +56,12 @@ def leaky_relu(x: Steps, in_scale: float, out_scale: float, slope: float, *, twi
     return np.where(x >= 0, above, below)
 
 
+def sqrt(x: Steps, in_scale: float, out_scale: float) -> Steps:
+    """Rounded down, unlike the other functions. Negative numbers, which LiteRT refuses, give real zero."""
+    root = np.sqrt(np.maximum(x, 0).astype(np.float32) * np.float32(in_scale))
+    return np.minimum(root / np.float32(out_scale), _BEYOND_ANY_RANGE).astype(np.int32)
+
+
 def rsqrt(x: Steps, in_scale: float, out_scale: float, *, twice: bool) -> Steps:
     """Zero gives the largest value, and so do negative numbers, which LiteRT refuses."""
     root_multiplier, root_shift = map(np.asarray, elementary.inverse_sqrt(np.maximum(x, 0)))

@@ -12,6 +12,7 @@ from acl_jax.core.arguments import Pair, int_pair, integer, is_sequence
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import Context, Kernel, integers, single_quant
+from acl_jax.graph.kinds.images import image_layout
 
 Widths = Sequence[Sequence[int]]
 
@@ -34,8 +35,7 @@ def depth_to_space(context: Context, x: TensorInfo, *, block: int) -> Kernel:
 
 
 def _image(x: TensorInfo, block: object) -> tuple[int, str, tuple[int, ...]]:
-    require(x.size, f"x must not be empty, got shape {x.shape}")
-    layout = x.layout if x.layout in layouts.ACTIVATION_LAYOUTS else layouts.NHWC
+    layout = image_layout(x)
     return integer("block", block, minimum=1), layout, layouts.convert_shape(x.shape, layout, layouts.NHWC)
 
 

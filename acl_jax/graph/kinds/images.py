@@ -7,15 +7,23 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import PairLike, flag, int_pair
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel
+from acl_jax.graph.kernel import Context, Kernel, require_type
 from acl_jax.kernels import resize
-from acl_jax.ops.layer import image_info
+from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+
+
+def image_layout(x: TensorInfo) -> str:
+    """The layout of a batch of images of any type: its own, or NHWC."""
+    layout = x.layout if x.layout in layouts.ACTIVATION_LAYOUTS else layouts.NHWC
+    require(x.ndim == 4 and x.size, f"x must have the 4 axes {layout}, and not be empty; got shape {x.shape}")
+    return layout
 
 
 def resize_bilinear(
     context: Context, x: TensorInfo, *, size: PairLike, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Kernel:
     require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers exclude each other")
+    require_type("x", x, FLOAT_TYPES + INTEGER_TYPES)
     return _resize(resize.resize_bilinear, context, x, size, align_corners, half_pixel_centers)
 
 
@@ -28,7 +36,7 @@ def resize_nearest(
 def _resize(
     function: Callable[..., Any], context: Context, x: TensorInfo, size: PairLike, corners: bool, centres: bool
 ) -> Kernel:
-    _, layout = image_info(x, None)
+    layout = image_layout(x)
     new_size = int_pair("size", size)
     sampling = resize.Sampling(flag("align_corners", corners), flag("half_pixel_centers", centres))
     batch, _, _, channels = layouts.convert_shape(x.shape, layout, "NHWC")

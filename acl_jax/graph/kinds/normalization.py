@@ -77,16 +77,20 @@ def _unit_length(values: Any) -> Any:
 def local_response_norm(
     context: Context, x: TensorInfo, *, radius: int, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Kernel:
-    """x / (bias + alpha * sum(x**2)) ** beta, summing over `radius` neighbours to each side along the last axis."""
+    """x / (bias + alpha * sum(x**2)) ** beta, summing over `radius` neighbours to each side along the last axis.
+
+    LiteRT's reference kernel leaves out the last neighbour, so the roundings that follow it do too.
+    """
     require_type("x", x, FLOAT_TYPES)
     require_rows(x)
     reach = min(integer("radius", radius, minimum=0), x.shape[-1])
     bias, alpha, beta = finite("bias", bias), finite("alpha", alpha), finite("beta", beta)
-    others = x.ndim - 1
+    others, ends_early = x.ndim - 1, context.rounding.name.startswith("tflite")
 
     def run(values: Any) -> Any:
-        window, padding = (*[1] * others, 2 * reach + 1), (*[(0, 0)] * others, (reach, reach))
-        energy = lax.reduce_window(values * values, 0.0, lax.add, window, (1,) * x.ndim, padding)
+        width = 2 * reach + 1 - ends_early
+        window, padding = (*[1] * others, width), (*[(0, 0)] * others, (reach, reach - ends_early))
+        energy = lax.reduce_window(values * values, 0.0, lax.add, window, (1,) * x.ndim, padding) if width else 0
         return values * (bias + alpha * energy) ** -beta
 
     return Kernel((context.output(x),), run, batched=x.ndim > 1)

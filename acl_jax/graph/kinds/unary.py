@@ -9,9 +9,9 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, require_number, require_real, single_quant
+from acl_jax.graph.kernel import INDEX_TYPES, Context, Kernel, require_number, require_real, require_type, single_quant
 from acl_jax.kernels import rescale, unary
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.table import apply_table
 
@@ -37,8 +37,9 @@ def abs_(context: Context, x: TensorInfo) -> Kernel:
 
 
 def neg(context: Context, x: TensorInfo) -> Kernel:
-    require_number("x", x)
-    return elementwise(context, x, jnp.negative, partial(unary.through_reals, np.negative))
+    """Of stored values, whatever their quantization, as in LiteRT."""
+    require_type("x", x, (*FLOAT_TYPES, np.int8, *INDEX_TYPES))
+    return Kernel((context.output(x),), jnp.negative, batched=True)
 
 
 def rsqrt(context: Context, x: TensorInfo) -> Kernel:
@@ -63,7 +64,8 @@ def sin(context: Context, x: TensorInfo) -> Kernel:
 
 
 def sqrt(context: Context, x: TensorInfo) -> Kernel:
-    return _real_function("sqrt", context, x)
+    require_real("x", x)
+    return elementwise(context, x, jnp.sqrt, unary.sqrt)
 
 
 def square(context: Context, x: TensorInfo) -> Kernel:

@@ -1,0 +1,168 @@
+"""A random, valid case of every operator. Each maker takes the operator's name and a `Draw` of the type wanted."""
+
+import math
+import zlib
+
+import numpy as np
+
+from acl_jax.tflite.operators import OPERATORS
+from acl_jax.tflite.records import DTYPES
+from tests.support.operator_draws import Draw
+from tests.support.operator_files import SAMPLES, case, constant, result, variable
+from tests.support.operator_layers import LAYER_MAKERS
+from tests.support.operator_moves import MOVE_MAKERS
+
+NAMES_AND_TYPES = [(name, DTYPES[type_name]) for name, entry in OPERATORS.items() for type_name in entry.types]
+
+
+def make_case(name, dtype, seed):
+    return MAKERS[name](name, Draw([zlib.crc32(f"{name} {np.dtype(dtype)}".encode()), seed], dtype))
+
+
+def _unary(name, draw):
+    quant = draw.quant()
+    positive = 1e-3 if quant is None else quant[1]
+    x = draw.every_value(quant, low=positive if name in ("RSQRT", "SQRT") else None)
+    fixed = {"LOGISTIC": draw.quant(1 / 256, 1 / 256, 0), "TANH": draw.quant(1 / 128, 1 / 128, 128)}
+    options = {
+        "GELU": {"approximate": draw.flag()},
+        "LEAKY_RELU": {"alpha": draw.choice(1, 1, -1) * draw.real(0.01, 2)},
+    }
+    return case(name, [x], draw.output(fixed.get(name)), **options.get(name, {}))
+
+
+def _pair(draw, quants=(None, None), **limits):
+    """Two operands that broadcast, with enough elements to meet rare roundings."""
+    shape = (*draw.shape(0, 3), 40)
+    first = draw.input(shape, quants[0], **limits)
+    return [first, draw.either(draw.broadcastable(shape), quants[1], **limits)][:: draw.choice(1, -1)]
+
+
+def _arithmetic(name, draw):
+    scales = (0.03, 0.2) if name in ("ADD", "SUB") else (0.1, 0.5)
+    options = {} if name == "SQUARED_DIFFERENCE" else draw.activation()
+    return case(name, _pair(draw), draw.output(draw.quant(*scales)), **options)
+
+
+def _division(name, draw):
+    shape = (*draw.shape(0, 3), 40)
+    quant = draw.quant(zero=128 if name == "FLOOR_DIV" else None)
+    divisors = draw.values((SAMPLES, *draw.broadcastable(shape)))
+    divisors = np.where(divisors == (quant[1] if quant else 0), divisors + 3, divisors).astype(draw.dtype)
+    if name == "FLOOR_DIV":  # -128 / -1 would overflow.
+        return case(name, [draw.input(shape, quant, low=-127), variable(divisors, quant)], draw.output(quant))
+    return case(name, [draw.input(shape), variable(divisors, quant)], draw.output(), **draw.activation())
+
+
+def _extreme(name, draw):
+    quant = draw.quant()
+    return case(name, _pair(draw, (quant, quant)), draw.output(quant))
+
+
+def _power(name, draw):
+    return case(name, _pair(draw, low=0, high=7), draw.output())
+
+
+def _prelu(name, draw):
+    shape = (*draw.shape(0, 3), 40)
+    return case(
+        name, [draw.input(shape), draw.either(draw.broadcastable(shape), draw.quant(0.002, 0.02))], draw.output()
+    )
+
+
+def _comparison(name, draw):
+    quant = draw.quant(0.001, 0.5)
+    quants = quant, draw.choice(quant, quant and (quant[0] * draw.real(0.9, 1.1), quant[1]))
+    limits = {"low": 0, "high": 12} if draw.dtype.kind in "iu" else {}
+    return case(name, _pair(draw, quants, **limits), result(np.bool_))
+
+
+def _select(name, draw):
+    shape, quant = draw.shape(), draw.quant()
+    if name == "SELECT":
+        shapes = draw.choice(shape, shape[:1], ()), shape, shape
+    else:
+        shapes = draw.broadcastable(shape), draw.broadcastable(shape), shape
+    condition = variable(draw.rng.random((SAMPLES, *shapes[0])) < 0.5)
+    return case(name, [condition, draw.either(shapes[1], quant), draw.input(shapes[2], quant)], draw.output(quant))
+
+
+def _cast(name, draw):
+    target = draw.choice(*DTYPES.values())
+    # C leaves it open what a float outside an integer type's range becomes.
+    x = draw.input(draw.shape(), low=0 if draw.dtype.kind == "f" and target == np.uint8 else None)
+    return case(name, [variable(x.samples)], result(target))
+
+
+def _quantize(name, draw):
+    target = Draw(draw.int(0, 10**6), draw.choice(np.int8, np.uint8))
+    return case(name, [draw.every_value()], target.output())
+
+
+def _dequantize(name, draw):
+    if draw.is_quantized and draw.flag():
+        per_channel = ([draw.real(0.01, 0.1) for _ in range(4)], draw.quant()[1], 1)
+        return case(name, [draw.input((1, 4, 2), per_channel)], result(np.float32))
+    return case(name, [draw.every_value()], result(np.float32))
+
+
+def _along_rows(name, draw):
+    x = draw.input((*draw.shape(1, 3), draw.int(1, 60)), draw.quant(0.005, 0.3))
+    scale, zero = {"SOFTMAX": (1 / 256, 0), "LOG_SOFTMAX": (1 / 16, 255), "L2_NORMALIZATION": (1 / 128, 128)}[name]
+    options = {"beta": draw.choice(1.0, draw.real(0.3, 3))} if name == "SOFTMAX" else {}
+    return case(name, [x], draw.output(draw.quant(scale, scale, zero)), **options)
+
+
+def _local_response_norm(name, draw):
+    options = {
+        "radius": draw.int(0, 6),
+        "bias": draw.real(0.5, 2),
+        "alpha": draw.real(0.01, 1),
+        "beta": draw.real(0.3, 1),
+    }
+    return case(name, [draw.input(draw.shape(4, 4))], draw.output(), **options)
+
+
+def _reduction(name, draw):
+    shape = draw.shape(2, 4)
+    axes = [draw.axis(len(shape)) for _ in range(draw.int(1, 1 if name == "REDUCE_PROD" else 3))]
+    x = draw.input(shape)
+    quant = x.quant if name in ("REDUCE_MAX", "REDUCE_MIN") or draw.int(0, 2) == 0 else draw.quant(0.02, 0.5)
+    if name == "REDUCE_PROD" and draw.is_quantized:
+        axes.append(draw.axis(len(shape)))
+        count = math.prod(shape[axis] for axis in {axis % len(shape) for axis in axes})
+        quant = (min((x.quant[0] * 60) ** count / 50, 1e30), quant[1])
+    return case(name, [x, constant(axes)], draw.output(quant), keep_dims=draw.flag())
+
+
+def _position(name, draw):
+    x = draw.input(draw.shape(), **({"low": 0, "high": 5} if draw.dtype.kind in "iu" else {}))
+    dtype, number = draw.choice((np.int32, 2), (np.int64, 4))
+    axis = constant([draw.axis(len(x.shape))], draw.choice(np.int32, np.int64))
+    return case(name, [x, axis], result(dtype), output_type=number)
+
+
+def _for(maker, names):
+    return dict.fromkeys(names.split(), maker)
+
+
+MAKERS = {
+    **_for(_unary, "ABS CEIL ELU EXP GELU HARD_SWISH LEAKY_RELU LOG LOGICAL_NOT LOGISTIC NEG RELU RELU6"),
+    **_for(_unary, "RELU_N1_TO_1 RSQRT SIN SQRT SQUARE TANH"),
+    **_for(_arithmetic, "ADD SUB MUL SQUARED_DIFFERENCE"),
+    **_for(_division, "DIV FLOOR_DIV"),
+    **_for(_extreme, "MAXIMUM MINIMUM"),
+    **_for(_comparison, "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL"),
+    **_for(_select, "SELECT SELECT_V2"),
+    **_for(_along_rows, "SOFTMAX LOG_SOFTMAX L2_NORMALIZATION"),
+    **_for(_reduction, "MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_PROD"),
+    **_for(_position, "ARG_MAX ARG_MIN"),
+    "CAST": _cast,
+    "DEQUANTIZE": _dequantize,
+    "LOCAL_RESPONSE_NORMALIZATION": _local_response_norm,
+    "POW": _power,
+    "PRELU": _prelu,
+    "QUANTIZE": _quantize,
+    **LAYER_MAKERS,
+    **MOVE_MAKERS,
+}

@@ -1,0 +1,116 @@
+"""Random cases of the operators that have weights or a sliding window, and of detection."""
+
+import math
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from tests.support.operator_files import Case, case, constant, result
+
+
+def _weighted(draw, x_shape, w_shape, axis, terms, *, needs_bias=False):
+    """(x, w, bias, output), with an output scale that suits sums of `terms` products."""
+    x, channels = draw.input(x_shape), w_shape[axis]
+    if not draw.is_quantized:
+        bias = draw.constant((channels,)) if needs_bias or draw.flag() else None
+        return x, draw.constant(w_shape, low=-0.3, high=0.3), bias, draw.output()
+    scales = [draw.real(0.002, 0.005) for _ in range(channels)]
+    quant = draw.choice((scales, 0, axis), (scales[0], 0)) if draw.dtype == np.int8 else (scales[0], draw.int(90, 160))
+    w = draw.constant(w_shape, quant, low=-127 if draw.dtype == np.int8 else 0)
+    bias = constant(draw.ints(-9000, 9000, channels), quant=(np.float32(x.quant[0]) * np.float32(quant[0]), 0))
+    step = x.quant[0] * 0.25 * math.sqrt(terms)
+    return x, w, bias if needs_bias or draw.flag() else None, draw.output(draw.quant(step, 2 * step))
+
+
+def _sliding(draw, axes="hw", dilated=True):
+    options = {"padding": draw.int(0, 1), **{f"stride_{axis}": draw.int(1, 3) for axis in axes}, **draw.activation()}
+    return options | {f"dilation_{axis}_factor": draw.choice(1, 1, 2) for axis in axes if dilated}
+
+
+def _image(draw, channels):
+    return (draw.choice(1, 1, 2), *draw.ints(5, 9, 2), channels)
+
+
+def _conv2d(name, draw):
+    groups, inputs, kernel = draw.choice(1, 1, 2), draw.int(1, 5), draw.ints(1, 3, 2)
+    w_shape = (groups * draw.int(1, 4), *kernel, inputs)
+    *operands, y = _weighted(draw, _image(draw, groups * inputs), w_shape, 0, math.prod(w_shape[1:]), needs_bias=True)
+    return case(name, operands, y, **_sliding(draw))
+
+
+def _depthwise_conv2d(name, draw):
+    channels, multiplier, kernel = draw.int(1, 5), draw.int(1, 3), draw.ints(1, 3, 2)
+    w_shape = (1, *kernel, channels * multiplier)
+    *operands, y = _weighted(draw, _image(draw, channels), w_shape, 3, math.prod(kernel), needs_bias=True)
+    return case(name, operands, y, depth_multiplier=multiplier, **_sliding(draw))
+
+
+def _transpose_conv(name, draw):
+    options, (batch, *size, outputs) = _sliding(draw, dilated=False), _image(draw, draw.int(1, 4))
+    kernel, inputs, is_valid = draw.ints(1, 4, 2), draw.int(1, 4), options["padding"]
+    strides = options["stride_h"], options["stride_w"]
+    x_size = [-(-(n - is_valid * (k - 1)) // s) for n, k, s in zip(size, kernel, strides, strict=True)]
+    x, w, bias, y = _weighted(draw, (batch, *x_size, inputs), (outputs, *kernel, inputs), 0, 2 * inputs)
+    return case(name, [constant((batch, *size, outputs)), w, x, *filter(None, [bias])], y, **options)
+
+
+def _conv3d(name, draw):
+    w_shape = (*draw.ints(1, 3, 3), 2, 3)
+    x, w, bias, y = _weighted(draw, (draw.int(1, 2), *draw.ints(5, 6, 3), 2), w_shape, 4, 1)
+    return case(name, [x, w, *filter(None, [bias])], y, **_sliding(draw, "dhw"))
+
+
+def _fully_connected(name, draw):
+    shape, keep = (*draw.shape(1, 3), 2 * draw.int(1, 12)), draw.flag()
+    depth = shape[-1] if keep else draw.choice(shape[-1], shape[-1] // 2, math.prod(shape[1:]))
+    *operands, y = _weighted(draw, shape, (draw.int(2, 30), depth), 0, depth)
+    return case(name, operands, y, keep_num_dims=keep, fused_activation_function=draw.int(0, 3))
+
+
+def _batch_matmul(name, draw):
+    batch, (rows, depth, cols), adj_x, adj_y = draw.shape(0, 2), draw.ints(1, 16, 3), draw.flag(), draw.flag()
+    a = draw.input((*draw.broadcastable(batch), *((depth, rows) if adj_x else (rows, depth))))
+    b = draw.either((*draw.broadcastable(batch), *((cols, depth) if adj_y else (depth, cols))))
+    y = result(np.int32) if draw.is_quantized and draw.int(0, 3) == 0 else draw.output(draw.quant(0.3, 2))
+    return case(name, [a, b], y, adj_x=adj_x, adj_y=adj_y)
+
+
+def _pool(name, draw):
+    x = draw.input(_image(draw, 4))
+    size = {"filter_height": draw.int(1, 4), "filter_width": draw.int(1, 4)}
+    return case(name, [x], draw.output(x.quant), **size, **_sliding(draw, dilated=False))
+
+
+def detection_case(draw, **changes):
+    """By default every place gets filled, since LiteRT's fast mode leaves the others unwritten."""
+    boxes, classes, regular = 60, draw.int(2, 5), draw.flag()
+    options = {
+        "max_detections": draw.int(2, 8),
+        "max_classes_per_detection": 1 if regular or draw.is_quantized else draw.int(1, 2),
+        "detections_per_class": draw.int(1, 5),
+        "use_regular_nms": regular,
+        "nms_score_threshold": draw.real(0.1, 0.98 if regular else 0.5),
+        "nms_iou_threshold": draw.real(0.2, 0.6),
+        "num_classes": classes,
+        **{f"{letter}_scale": draw.real(4, 10) for letter in "yxhw"},
+    }
+    unit = {"quant": (1 / 255, 0)} if draw.is_quantized else {"low": 0.05, "high": 1}
+    inputs = [
+        draw.input((1, boxes, draw.choice(4, 6)), draw.quant(0.01, 0.03)),
+        draw.input((1, boxes, classes + draw.int(0, 1)), **unit),
+        draw.constant((boxes, 4), **unit),
+    ]
+    outputs = [result(np.float32) for _ in range(4)]
+    return Case("TFLite_Detection_PostProcess", inputs, outputs, bytes(flexbuffers.Dumps(options | changes)))
+
+
+LAYER_MAKERS = {
+    **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D"), _pool),
+    "BATCH_MATMUL": _batch_matmul,
+    "CONV_2D": _conv2d,
+    "CONV_3D": _conv3d,
+    "DEPTHWISE_CONV_2D": _depthwise_conv2d,
+    "FULLY_CONNECTED": _fully_connected,
+    "TFLite_Detection_PostProcess": lambda name, draw: detection_case(draw),
+    "TRANSPOSE_CONV": _transpose_conv,
+}
