@@ -1,4 +1,4 @@
-"""The examples in the manual's pages on layers run as they are written."""
+"""The examples in the manual's pages on layers and models run as they are written."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["layers", "tensors", "rounding", "from-acl"])
+@pytest.mark.parametrize("page", ["layers", "tensors", "rounding", "from-acl", "models"])
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (DOCS / f"{page}.md").read_text(), re.DOTALL)
     assert blocks
