@@ -71,6 +71,7 @@ def _put_in_place(draft: Path, target: Path) -> None:
 def _target(path: str | os.PathLike[str]) -> Path:
     """Links are followed, so that it is what they point to that changes."""
     require(isinstance(path, str | os.PathLike), f"path must be a str or a Path, got {type(path).__name__}")
+    require("\0" not in str(path), f"a path cannot hold a NUL byte, got {path!r}")
     return Path(os.path.realpath(path))
 
 

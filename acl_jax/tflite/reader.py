@@ -48,6 +48,7 @@ class _Reader:
             data=self._data,
             description=root.text("description"),
             metadata=tuple((entry.text("name"), entry.scalar("buffer")) for entry in metadata),
+            metadata_buffers=root.integers("metadata_buffer", MAX_TENSORS),
             signatures=tuple(map(_signature, root.tables("signature_defs", "SignatureDef", MAX_OPERATORS))),
             other_subgraphs=tuple(subgraphs[1:]),
         )

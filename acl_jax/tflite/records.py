@@ -67,6 +67,7 @@ class ModelRecord:
     name: str = ""  # Of the subgraph.
     description: str = ""
     metadata: tuple[tuple[str, int], ...] = ()  # (name, buffer index)
+    metadata_buffers: tuple[int, ...] = ()  # The older form of metadata, which has no names.
     signatures: tuple[SignatureRecord, ...] = ()
     other_subgraphs: tuple["ModelRecord", ...] = ()  # They use this record's buffers. They are saved, but never run.
     unread: tuple[str, ...] = ()  # What the subgraph has that records cannot hold, such as sparse tensors.

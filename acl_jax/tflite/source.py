@@ -45,6 +45,7 @@ def _with_constants(record: ModelRecord, changed: dict[int, np.ndarray]) -> Mode
     tensors, buffers = list(record.tensors), list(record.buffers)
     users = Counter(tensor.buffer for subgraph in (record, *record.other_subgraphs) for tensor in subgraph.tensors)
     users.update(buffer for _, buffer in record.metadata)
+    users.update(record.metadata_buffers)
     for index, value in changed.items():
         buffer = tensors[index].buffer
         if users[buffer] == 1:

@@ -43,6 +43,7 @@ class _Writer:
             subgraphs=subgraphs,
             description=self._text(record.description),
             buffers=buffers,
+            metadata_buffer=self._vector(record.metadata_buffers) if record.metadata_buffers else None,
             metadata=self._list(metadata),
             signature_defs=self._list(map(self._signature, record.signatures)),
         )

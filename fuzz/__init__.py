@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzers. They need `atheris`, and are run by hand."""
