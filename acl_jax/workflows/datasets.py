@@ -89,7 +89,7 @@ def parse_truth(text: str) -> list[Pair]:
     strays = [row for row in rows if isinstance(row, Line) and _SAMPLE_SUFFIX.search(row.text)]
     strays += [row for row in body if isinstance(row, Line)]
     if strays:
-        raise ValidationError(f"{min(strays)} must be a file's name and its class index, as in 'cat_01.jpg 3'")
+        raise ValidationError(f"{strays[0]} must be a file's name and its class index, as in 'cat_01.jpg 3'")
     require(body, "it lists no files")
     return [row for row in body if isinstance(row, Pair)]
 

@@ -79,7 +79,9 @@ def _count_up(pairs: Sequence[Pair]) -> bool:
 
 
 def _are_names_with_numbers(pairs: Sequence[Pair], lines: int, classes: int | None) -> bool:
-    """Such as "30 km/h", "Boeing 747" or "class 3", where nothing but a space sets the number apart."""
+    """Such as "30 km/h", "Boeing 747" or "class 3", where a space sets the number apart, or only some have one."""
+    if len(pairs) < lines == classes and not _count_up(pairs):
+        return True
     if any(re.search(r"[,;:|\t]", pair.line.text) for pair in pairs):
         return False
     if len({pair.name for pair in pairs}) == 1:

@@ -14,7 +14,7 @@ from acl_jax.core.limits import MAX_TEXT_BYTES, MIB
 
 _DELIMITERS = ",;\t|"
 _SEPARATORS = f"{_DELIMITERS}: "
-_INDEX = r"""["']?(?P<index>[-+]?[0-9]{1,9})(?:\.0+)?["']?"""
+_INDEX = r"""["']?(?P<index>[-+]?[0-9]{1,9})(?:\.00?)?["']?"""  # "1.000" may mean a thousand.
 _INDEX_FIRST = re.compile(rf"{_INDEX}[.)]?[{_SEPARATORS}]+(?P<name>.+)")
 _INDEX_LAST = re.compile(rf"(?P<name>.*[^{_SEPARATORS}])[{_SEPARATORS}]+{_INDEX}")
 _LONGEST_LINE = 4096  # Of those that can be a name and an index.

@@ -71,6 +71,7 @@ def test_offset_is_added_to_the_truth(with_truth):
         ("a.jpg cat\nb.jpg 1", r"line 1 \('a.jpg cat'\) must be a file's name and its class index"),
         ("a.jpg 1\n\nb", "line 3 "),
         ("a.jpg 1.5", "line 1 "),
+        ("file;label\na.jpg;1.000", "line 2 "),
         ("65\n970", "line 1 "),
         ("a.jpg 3", "gives class 3, but the model has classes 0 to 2; --label-offset"),
         ("a.jpg -1", "gives class -1"),

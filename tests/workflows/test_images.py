@@ -91,7 +91,7 @@ def test_colour_modes(saved):
 def test_transparency_shows_white(saved):
     expected = PIXELS.copy()
     expected[:16, :16] = 255
-    alpha = np.where((PIXELS == BLOCKS[0, 0]).all(axis=-1), 0, 255).astype(np.uint8)
+    alpha = np.where((BLOCKS[0, 0] == PIXELS).all(axis=-1), 0, 255).astype(np.uint8)
     with_alpha = saved(Image.fromarray(np.dstack([PIXELS, alpha])), "alpha.png")
     palette = PICTURE.quantize(6)
     for path in (with_alpha, saved(palette, transparency=palette.getpixel((0, 0)))):

@@ -65,6 +65,7 @@ def test_encodings_and_line_ends(tmp_path, encoding, newline):
         ["class 1", "class 0", "class 2"],
         ["stop", "30 km/h", "50 mph"],
         ["1 euro", "2 euros", "5 cents"],
+        ["kite", "Airbus, type 320", "Boeing 747"],
         ["name", "address", "date"],
         ["background", "crane", "crane"],
     ],
