@@ -41,8 +41,8 @@ def test_every_kind_has_a_method_that_passes_each_argument_on(kind):
     assert list(options) == list(options.values())
     positional = [operands] if operands == "parts" else list(operands)
     assert positional == [argument for argument in arguments if argument not in {*options, "name", "out_quant"}]
-    # Only the importer sets the first, and only the optimiser the second.
-    internal = {"pool2d": {"requantize"}, "batch_norm": {"activation"}}.get(kind, set())
+    # Only the importer and the optimiser set these.
+    internal = {"pool2d": {"requantize", "padding_was_input"}, "batch_norm": {"activation"}}.get(kind, set())
     assert names(KINDS[kind], inspect.Parameter.KEYWORD_ONLY) - internal <= options.keys()
 
 
