@@ -70,7 +70,10 @@ class LaxCall:
         """Along each spatial axis of lhs, once its zeros are inserted."""
         sizes = [(size - 1) * step + 1 for size, step in zip(self.shapes[0][2:], self.lhs_dilation, strict=True)]
         axes = zip(sizes, self.shapes[1][2:], self.window_strides, self.rhs_dilation, self.padding, strict=True)
-        return [Span(*map(int, (*lengths, *sides))) for *lengths, sides in axes]
+        return [
+            Span(int(size), int(taps), int(stride), int(dilation), before, after)
+            for size, taps, stride, dilation, (before, after) in axes
+        ]
 
     @property
     def geometry(self) -> Geometry:

@@ -89,6 +89,7 @@ def describe_conv2d_transpose(
     shared = weighted_fields(
         x_info, kernel, bias, weights_layout="HWIO", output_shape=shape, output_layout=x_layout, **options
     )
+    shared.update(w=w_info, weights_layout=w_layout)
     return TransposedConvolution(
         name="conv2d_transpose",
         layout=x_layout,
@@ -96,7 +97,7 @@ def describe_conv2d_transpose(
         groups=groups,
         upsampling=forward.stride,
         kernel=kernel,
-        **shared | {"w": w_info, "weights_layout": w_layout},
+        **shared,
     )
 
 
@@ -105,9 +106,9 @@ def _forward_geometry(given: Geometry, padding: object, output_size: object) -> 
     is_same = isinstance(padding, str) and padding.upper() == "SAME"
     least, most = [], []
     for span, sides in zip(given.spans, resolve_padding(padding, given), strict=True):
-        size = (span.size - 1) * span.stride + (1 if is_same else span.reach - sum(sides))
-        least.append(max(size, 1))
-        most.append(size + span.stride - 1)
+        length = (span.size - 1) * span.stride + (1 if is_same else span.reach - sum(sides))
+        least.append(max(length, 1))
+        most.append(length + span.stride - 1)
     require(min(most) > 0, f"padding={padding!r} crops the whole output away; use less")
 
     size = int_pair("output_size", (most if is_same else least) if output_size is None else output_size)
