@@ -7,10 +7,14 @@ Integer operands are multiplied as stored, and their zero points are accounted f
 The last term is constant, so it joins the bias. uint8 is moved to int8 first, which is what matrix units take.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from jax import lax
+
+from acl_jax.core.primitives import by_platform
 
 
 def to_signed(stored: Any) -> Any:
@@ -42,11 +46,24 @@ def matmul(rows: Any, packed: Any, *, weights_zero_point: Any = 0, precision: An
     if packed.shape[depth_axis] > rows.shape[-1]:
         rows = lax.pad(rows, np.int8(0), [*[(0, 0, 0)] * (rows.ndim - 1), (0, 1, 0)])
     numbers = (((rows.ndim - 1,), (depth_axis,)), ((1,), (0,)) if grouped else ((), ()))
-    accumulator = np.int32 if is_integer else rows.dtype
-    product = lax.dot_general(rows, packed, numbers, precision=precision, preferred_element_type=accumulator)
+    if is_integer:
+        dot = partial(lax.dot_general, dimension_numbers=numbers, preferred_element_type=np.int32)
+        product = by_platform({"cuda": partial(_aligned, dot), "default": dot}, rows, packed)
+    else:
+        product = lax.dot_general(rows, packed, numbers, precision=precision, preferred_element_type=rows.dtype)
     if grouped:
         product = product.swapaxes(0, 1)
     if np.any(weights_zero_point):
         product, row_sums = product[..., :-1], product[..., -1:]
         product -= row_sums * np.reshape(weights_zero_point, product.shape[1:] if np.ndim(weights_zero_point) else ())
     return lax.collapse(product, 1)
+
+
+def _aligned(dot: Callable[[Any, Any], Any], rows: Any, packed: Any) -> Any:
+    """On a GPU, XLA's int8 product gives wrong sums for some depths, and aborts on some operands fused into it."""
+
+    def padded(matrix: Any, axes: int) -> Any:
+        widths = [(0, -size % 32, 0) for size in matrix.shape[-axes:]]
+        return lax.pad(matrix, np.int8(0), [(0, 0, 0)] * (matrix.ndim - axes) + widths)
+
+    return dot(*lax.optimization_barrier((padded(rows, 1), padded(packed, 2))))[..., : packed.shape[-2]]

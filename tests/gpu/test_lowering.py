@@ -50,6 +50,14 @@ def test_a_whole_block_is_one_kernel():
     assert count_kernels(lambda x: fusion([x, x], packed), np.asarray(operands[0][0])) == 1
 
 
+def test_the_plain_product_is_aligned_for_a_gpu():
+    """Unaligned, XLA gives wrong sums there."""
+    layer, x, _ = prepared(Case((1, 7, 10, 5), (1, 1, 5, 66)), method="gemm")
+    text = jax.jit(layer).trace(x).lower(lowering_platforms=("cuda",)).as_text()
+    [product] = [line for line in text.splitlines() if "dot_general" in line]
+    assert "tensor<70x32xi8>, tensor<96x32xi8>" in product
+
+
 def test_kernels_survive_vmap_x64_and_shard_map():
     layer, x, _ = prepared(DENSE)
     assert count_kernels(jax.vmap(layer), x[:, None]) == 1
