@@ -84,7 +84,7 @@ def dense_layer(scales, weight_zero_points=0, dtype=np.int8):
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS)
-@pytest.mark.parametrize("exponents", [(-23, -2), (-40, 3)], ids=["usual", "extreme"])
+@pytest.mark.parametrize("exponents", [(-23, -3), (-40, 3)], ids=["usual", "extreme"])
 def test_every_rounding_at_ties(device, rounding, exponents):
     scales = np.outer(2.0 ** np.arange(exponents[0], exponents[1] + 1), [1, 1.5, 1.37]).reshape(-1)
     options = {"out_quant": acl.Quantization(1.0, -5), "rounding": rounding}

@@ -107,9 +107,6 @@ class Threads:
         limits = np.iinfo(dtype)
         return np.clip(self._join(values, np.int32), limits.min, limits.max).astype(dtype).view(np.int32)[:, 0]
 
-    def byte(self, word, index, dtype):
-        return self._join([word], dtype)[:, index].astype(np.int32)
-
     def permute(self, low, high, picks):
         return self._split(self._join([low, high], np.uint8)[:, list(picks)])[0]
 

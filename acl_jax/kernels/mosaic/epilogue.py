@@ -16,12 +16,17 @@ if TYPE_CHECKING:
 LARGEST_RATIO = 2.0**30
 
 
+def _rounds_by_sign(stage: OutputStage) -> bool:
+    return stage.arithmetic is Arithmetic.FIXED_TWICE and stage.negatives_matter
+
+
 def _uses_high_word(stage: OutputStage) -> bool:
     """Whether every channel's result lies in the high word of its product, with room there for the zero point."""
     if stage.arithmetic not in (Arithmetic.FIXED_TWICE, Arithmetic.FIXED_ONCE):
         return False
     multiplier, shift = stage.fixed_point
-    return bool(np.all((multiplier == 0) | ((shift < 0) & (shift >= -23))))
+    largest = -2 if _rounds_by_sign(stage) else -1  # Then the low word of every nudge is 2**30.
+    return bool(np.all((multiplier == 0) | ((shift <= largest) & (shift >= -23))))
 
 
 def stage_table(stage: OutputStage | None, channels: int) -> NDArray[np.int32]:
@@ -38,7 +43,7 @@ def stage_table(stage: OutputStage | None, channels: int) -> NDArray[np.int32]:
         rows = stage.ratio.reshape(-1, 1).view(np.int32)
     else:
         multiplier, shift = (part.reshape(-1, 1) for part in stage.fixed_point)
-        bits = np.where(multiplier == 0, 32, 31 - shift).astype(np.int64)
+        bits = np.where(multiplier == 0, 33, 31 - shift).astype(np.int64)
         nudge = (1 << (bits - 1)) + ((bits >= 32) & (stage.arithmetic is Arithmetic.FIXED_TWICE)) * 2**30
         if _uses_high_word(stage):
             nudge, bits = nudge + (stage.zero_point << bits), bits - 32
@@ -59,9 +64,8 @@ class Epilogue:
 
     @classmethod
     def of(cls, stage: OutputStage) -> Self:
-        by_sign = stage.arithmetic is Arithmetic.FIXED_TWICE and stage.negatives_matter
         zero_point = None if _uses_high_word(stage) else stage.zero_point
-        return cls(stage.arithmetic, by_sign, zero_point, stage.clamp, stage.dtype)
+        return cls(stage.arithmetic, _rounds_by_sign(stage), zero_point, stage.clamp, stage.dtype)
 
     def __call__(self, thread: "Thread", accumulators: Sequence, constants: Sequence[Sequence]) -> Any:
         """A word of four activations, from their accumulators and their rows of the table."""
@@ -71,8 +75,8 @@ class Epilogue:
     def _activation(self, thread: "Thread", accumulator: Any, constants: Sequence) -> Any:
         *nudge, multiplier, bits = constants
         if self.zero_point is None:
-            if self.rounds_by_sign:
-                nudge = _less_sign_bit(nudge, accumulator)
+            if self.rounds_by_sign:  # `_less_sign_bit`, knowing that it always borrows.
+                nudge = [nudge[0] ^ (accumulator & -(2**31)), nudge[1] + (accumulator >> 31)]
             return clamped(thread, thread.scale_high(accumulator, multiplier, nudge, bits), self.clamp, self.dtype)
         if self.arithmetic is Arithmetic.FLOAT32:
             steps = thread.scale_float32(accumulator, constants[0])

@@ -91,8 +91,12 @@ class Addend:
         a, b, c, bits = thread.load(self.terms, 4)
         clamp, dtype = self.form
 
+        def byte(word: Any, index: int) -> Any:
+            # The units that multiply have less to do here than those that shift.
+            return thread.dot([(word, 1 << 8 * index)], 0, (dtype, dtype))
+
         def combine(own: Any, other: Any) -> Any:
-            totals = [thread.byte(other, i, dtype) * b + (thread.byte(own, i, dtype) * a + c) for i in range(4)]
+            totals = [byte(other, i) * b + (byte(own, i) * a + c) for i in range(4)]
             return thread.pack([clamped(thread, total >> bits, clamp, dtype) for total in totals], dtype)
 
         return lambda owns, others: [combine(*pair) for pair in zip(owns, others, strict=True)]

@@ -185,11 +185,6 @@ class Thread:
         convert = f"cvt.pack.sat.{_sign(dtype)}8.s32.b32"
         return _ptx(f"{{ .reg .b32 t; {convert} t, $4, $3, 0; {convert} $0, $2, $1, t; }}", 1, *values, pure=True)[0]
 
-    def byte(self, word: Any, index: int, dtype: np.dtype) -> Word:
-        """One byte of `word`, as a number of type `dtype`."""
-        above = 8 + index if dtype == np.int8 else 4  # Copies of its sign, or a byte of the zero operand.
-        return _ptx(f"prmt.b32 $0, $1, 0, {above * 0x1110 + index};", 1, word, pure=True)[0]
-
     def permute(self, low: Any, high: Any, picks: Sequence[int]) -> Word:
         """Four of the eight bytes of (low, high)."""
         selector = sum(pick << 4 * place for place, pick in enumerate(picks))

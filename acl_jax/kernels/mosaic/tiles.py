@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 from itertools import product
 
 from acl_jax.kernels.mosaic import block, convolution
@@ -34,7 +33,6 @@ def plan_convolution(layer: Layer, batch: int, residual: ResidualForm | None = N
     return replace(plan, tiles=replace(tiles, depth=128, stages=8 // layer.planes)) if layer.depth >= 256 else plan
 
 
-@lru_cache(maxsize=256)
 def plan_block(
     expand: Layer | None, depthwise: Layer, project: Layer | None, batch: int, residual: ResidualForm | None = None
 ) -> Block | None:
