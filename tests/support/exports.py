@@ -196,7 +196,9 @@ MOVEMENT = {
 
 ONLY_FLOAT = {
     "batch_norm": lambda m: m.activation(m.batch_norm(m.stored_nhwc(), m.b(4), m.random(4, 9), m.b(4), m.b(4)), "relu"),
-    "batch_norm after conv": lambda m: m.batch_norm(m.conv(), m.b(2), m.random(2, 9), m.b(2), m.b(2)),
+    "batch_norm after conv": lambda m: m.activation(
+        m.batch_norm(m.conv(), m.b(2), m.random(2, 9), m.b(2), m.b(2)), "relu6"
+    ),
     "batch_norm given": lambda m: m.batch_norm(m.nchw(), m.x(4), m.x(4, low=9), m.b(4), m.b(4)),
     "l2 pool": lambda m: m.pool2d(m.nhwc(), "l2", 3, stride=2, padding=1),
     "conv3d": lambda m: m.conv3d(m.x(1, 3, 4, 4, 2), m.w(2, 2, 3, 2, 2), m.b(2), stride=(1, 2, 1), padding="same"),

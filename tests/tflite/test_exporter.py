@@ -86,7 +86,7 @@ def test_an_nchw_classifier_that_takes_nhwc_is_never_transposed():
         (lambda m: [y := m.conv(), m.activation(y, "relu")], ["CONV_2D", "RELU"]),
         (LAYERS["conv hard_swish"], ["CONV_2D", "HARD_SWISH"]),
         (LAYERS["up same"], ["TRANSPOSE_CONV"]),
-        (lambda m: m.activation(ONLY_FLOAT["batch_norm after conv"](m), "relu6"), ["CONV_2D"]),
+        (ONLY_FLOAT["batch_norm after conv"], ["CONV_2D"]),
         (lambda m: [m.softmax(m.nhwc()), m.conv()][1], ["CONV_2D"]),
     ],
 )
@@ -131,3 +131,25 @@ def test_a_type_that_the_format_lacks_is_refused(tmp_path):
     model = acl.Model(m.build(m.cast(m.x(2), "bfloat16", name="narrow")))
     with pytest.raises(acl.UnsupportedError, match="cannot save narrow: a file has no type bfloat16"):
         acl.save(model, tmp_path / "refused.tflite")
+
+
+def sliding_case(seed):
+    """Any mix of window, stride and padding, so as to reach each way of saying it."""
+    rng = np.random.default_rng(seed)
+    kernel, stride, dilation = (rng.integers(1, high, 2).tolist() for high in (5, 4, 3))
+    options = {"stride": stride, "padding": [rng.integers(0, (size + 1) // 2, 2).tolist() for size in kernel]}
+    either = bool(rng.integers(2))
+    return [
+        lambda m: m.conv2d(m.x(1, 8, 7, 2), m.w(*kernel, 2, 1), dilation=dilation, out_quant=m.q(), **options),
+        lambda m: m.up((*kernel, 1, 4), dilation=dilation, **options),
+        lambda m: m.pool2d(m.nhwc(), "max", kernel, ceil_mode=either, **options),
+        lambda m: m.pool2d(m.nchw(), "avg", kernel, exclude_padding=either, **options),
+    ][seed % 4]
+
+
+def test_random_windows_land_in_the_same_places(tmp_path):
+    graph, inputs, seeds = build({f"seed {seed}": sliding_case(seed) for seed in range(32)}, "int8")
+    model = acl.Model(graph, backends=["reference"], optimize=False)
+    acl.save(model, tmp_path / "windows.tflite")
+    for seed, *results in zip(seeds, model(*inputs), LiteRT(tmp_path / "windows.tflite")(*inputs), strict=True):
+        assert_matches(*results, seed)
