@@ -1,6 +1,6 @@
 """A graph as a differentiable function: its exact values, with the derivatives of the same network in floats."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -21,8 +21,10 @@ from acl_jax.quant.rounding import Rounding
 
 
 class StraightThrough:
-    def __init__(self, program: Program, rounding: Rounding) -> None:
-        self.program, self.rounding = program, rounding
+    """A tensor has no slope where it saturates, unless it is one of the `unbounded`."""
+
+    def __init__(self, program: Program, rounding: Rounding, unbounded: Collection[int] = ()) -> None:
+        self.program, self.rounding, self._unbounded = program, rounding, unbounded
         self.tensors = _with_bias_scales(program.graph)
         self._in_floats = replace(program.graph, tensors={t: _as_float(info) for t, info in self.tensors.items()})
 
@@ -41,7 +43,8 @@ class StraightThrough:
             real |= {tensor: self._real(tensor, value) for tensor, value in results.items()}
             for tensor, value in self._smooth(twin, real).items() if twin else ():
                 if is_real(self.tensors[tensor]):
-                    real[tensor] = _with_slope_of(real[tensor], _saturated(value, self.tensors[tensor]))
+                    slope = value if tensor in self._unbounded else _saturated(value, self.tensors[tensor])
+                    real[tensor] = _with_slope_of(real[tensor], slope)
         return real
 
     def in_floats(self) -> Graph:

@@ -20,6 +20,7 @@ from acl_jax.model.inputs import checked_inputs
 from acl_jax.model.nodes import weights_and_bias
 from acl_jax.model.straight_through import StraightThrough, is_real, real_values
 
+_RELABELLING = ("quantize", "dequantize", "reshape")
 # TFLite's int8 weights are symmetric, and a bias must leave room in int32 for the products.
 _LIMITS = {np.dtype(np.int8): (-127, 127), np.dtype(np.uint8): (0, 255), np.dtype(np.int32): (-(2**30), 2**30)}
 
@@ -34,7 +35,10 @@ class _Network:
 
     @cached_property
     def function(self) -> StraightThrough:
-        return StraightThrough(self.compiled.unoptimized, self.compiled.rounding)
+        """Outputs and logits keep their slope when they saturate, or a confidently wrong model could never learn."""
+        outputs = self.compiled.source.outputs
+        ends = {self._before(tensor, _RELABELLING) for tensor in (*outputs, *map(self._logits_of, outputs))}
+        return StraightThrough(self.compiled.unoptimized, self.compiled.rounding, unbounded=ends)
 
     @cached_property
     def parameters(self) -> dict[str, dict[int, int]]:
@@ -62,7 +66,7 @@ class _Network:
         return _moved(original, real - self.initial(tensor), info) if info.quant else real.astype(info.dtype)
 
     def _logits_of(self, output: int) -> int:
-        last = self._writers.get(self._before(output, ("quantize", "dequantize", "reshape")))
+        last = self._writers.get(self._before(output, _RELABELLING))
         return last.inputs[0] if last and last.kind in ("softmax", "argmax") and last.inputs[0] is not None else output
 
     def _before(self, tensor: Any, kinds: tuple[str, ...]) -> Any:
