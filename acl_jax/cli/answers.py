@@ -11,7 +11,7 @@ from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.model.model import Model
 from acl_jax.workflows.labels import Labels, packed_labels, read_labels
-from acl_jax.workflows.predictions import best_classes, count_classes, is_class_map, real_values
+from acl_jax.workflows.predictions import best_classes, count_classes, is_class_map, real_row
 
 _DEFAULT_TOP = 5
 _MOST_VALUES_SHOWN = 8
@@ -37,7 +37,7 @@ class Answers:
         sample: dict[str, Any] = {"input": path, "row": row}
         if self._scores is not None:
             stored = outputs[self._scores]
-            real = real_values(stored, self._outputs[self._scores])
+            real = real_row(stored, self._outputs[self._scores])
             sample["top"] = [
                 {**self._named(index), "score": real.flat[index], "value": stored.flat[index]}
                 for index in best_classes(real, self._top)
@@ -49,7 +49,7 @@ class Answers:
         return {"index": int(index), "label": self._labels.get(int(index))}
 
     def _summary(self, stored: np.ndarray, info: TensorInfo) -> dict[str, Any]:
-        real = real_values(stored, info)
+        real = real_row(stored, info)
         summary: dict[str, Any] = {"name": info.name, "dtype": str(info.dtype), "shape": real.shape}
         if real.size:
             with np.errstate(invalid="ignore"):

@@ -42,9 +42,11 @@ def progress_bar(title: str, total: int, *, visible: bool = True) -> Iterator[Ca
     from rich.progress import MofNCompleteColumn, Progress
 
     console = Console(stderr=True)
+    if not (visible and console.is_terminal):
+        yield lambda steps: None
+        return
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    shown = visible and console.is_terminal
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not shown) as progress:
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
         yield partial(progress.advance, progress.add_task(title, total=total))
 
 

@@ -39,7 +39,7 @@ def rows_of_outputs(model: Model, inputs: Sequence[Any]) -> list[np.ndarray]:
     return rows
 
 
-def real_values(stored: np.ndarray, info: TensorInfo) -> np.ndarray:
+def real_row(stored: np.ndarray, info: TensorInfo) -> np.ndarray:
     """One sample's row of an output, in real units."""
     if info.quant is None:
         return stored
