@@ -1,6 +1,6 @@
 """Real PyTorch weights to an int8 .tflite: timm's ResNet-18, built in NCHW, optimised, quantized and saved.
 
-    pip install 'acl-jax[examples]'
+    pip install ".[examples]"
     python examples/resnet18.py PHOTO... --out resnet18_int8.tflite
 
 The photos are cropped at random: some crops to calibrate on, and others to compare the int8 form with the float one.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.extras import import_extra
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.model.inputs import takes_any_batch
@@ -49,17 +50,14 @@ def from_folder(folder: Path, ours: Sequence[Entry]) -> list[Counterpart]:
 
 
 def from_litert(model: Model, inputs: Sequence[Any], ours: Sequence[Entry]) -> list[Counterpart]:
-    try:
-        from ai_edge_litert.interpreter import Interpreter, OpResolverType
-    except ImportError:
-        raise ImportError("comparing with LiteRT needs its interpreter: pip install 'acl-jax[litert]'") from None
+    litert = import_extra("ai_edge_litert.interpreter", "litert")
     compiled = compiled_graph(model)
     outputs = [entry for entry in ours if entry.part == "output"]
     record, indices = _as_file(compiled.source)
     try:
-        interpreter = Interpreter(
+        interpreter = litert.Interpreter(
             model_content=write(record),
-            experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+            experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
             experimental_preserve_all_tensors=True,
         )
         interpreter.allocate_tensors()
