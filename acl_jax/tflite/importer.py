@@ -59,6 +59,7 @@ def _node(position: int, op: Operator) -> Node:
         if index != -1:
             tensors.require_written(index)
     kind, inputs, options = OPERATORS[_name(record)].translate(op)
+    op.require_no_more_inputs()
     infos = [None if index is None else tensors.infos[index] for index in inputs]
     kernel = KINDS[kind](Context(tensors.infos[record.outputs[0]].quant), *infos, **options)
     op.require_outputs(len(kernel.outputs))

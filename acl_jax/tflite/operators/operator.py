@@ -1,7 +1,7 @@
 """An operator of a file, as the functions that translate it see it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,7 @@ class Operator:
 
     record: OperatorRecord
     tensors: Tensors
+    asked: set[int] = field(default_factory=set)  # The positions that the translation has looked for.
 
     def node(self, kind: str, inputs: int, /, **options: Any) -> Translation:
         """A node that reads the first `inputs` tensors."""
@@ -55,6 +56,7 @@ class Operator:
         return self.tensors.dequantized(self._known(1)) if is_hybrid else self.input(1)
 
     def has(self, position: int) -> bool:
+        self.asked.add(position)
         return position < len(self.record.inputs) and self.record.inputs[position] != -1
 
     def input(self, position: int) -> int:
@@ -83,6 +85,10 @@ class Operator:
         if not self.tensors.is_known(self.input(position)):
             raise UnsupportedError(f"{self.record.code} with an input {position} that depends on the model's inputs")
         return self.input(position)
+
+    def require_no_more_inputs(self) -> None:
+        count, inputs = max(self.asked, default=-1) + 1, self.record.inputs
+        require(set(inputs[count:]) <= {-1}, f"it takes {count} inputs, not {len(inputs)}")
 
     def require_outputs(self, count: int) -> None:
         require(len(self.record.outputs) == count, f"it gives {count} outputs, not {len(self.record.outputs)}")
