@@ -83,6 +83,9 @@ class _Finder:
         plan = kernel_of(node, self.graph, self.rounding, "gpu").plan
         if not (plan and plan.method == "mosaic" and isinstance(plan.layer, WeightedLayer)):
             return None
+        x, output = self.graph.input_infos(node)[0], self.graph.tensors[node.outputs[0]]
+        if not x or (x.shape, output.shape) != (plan.layer.x.shape, plan.layer.output.shape):
+            return None  # A fully connected node that reshapes around its layer.
         return (
             plan.layer if plan.layer.output.quant and plan.layer.activation.bounds and plan.layer.x.ndim > 1 else None
         )
