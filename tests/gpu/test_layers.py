@@ -113,6 +113,14 @@ def test_batches_that_are_empty_mapped_or_too_large_for_one_launch(device, monke
         assert_same(layer(x.array), stored)
 
 
+def test_weights_can_be_mapped(device):
+    x, w, bias = dense_layer([0.1, 0.2, 0.3])
+    plan = make_plan(acl.configure(acl.fully_connected, x, w, bias).layer, "mosaic", "gpu")
+    weights = np.stack([w.array, w.array[::-1]])
+    ours = jax.jit(jax.vmap(lambda w: plan.run(x, plan.pack(w, bias)).last))(weights)
+    assert_same(ours, (np.asarray(x, np.int32) - 3) @ weights.astype(np.int32) + bias)
+
+
 @pytest.mark.gpu
 def test_the_layer_function_chooses_a_kernel(hopper):
     case = DENSE[0]

@@ -196,7 +196,7 @@ class Threads:
 
 def launch_emulated(kernel, *inputs):
     """A stand-in for `launch`."""
-    return jax.pure_callback(lambda *arrays: emulate(kernel, *arrays), kernel.output, *inputs, vmap_method="sequential")
+    return jax.pure_callback(lambda *arrays: emulate(kernel, *arrays), kernel.output, *inputs)
 
 
 def pretend_hopper(monkeypatch):

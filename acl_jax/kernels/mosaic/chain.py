@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
 
 from acl_jax.kernels.mosaic import launch, tiles
 from acl_jax.kernels.mosaic.block import Block, projection_slab
@@ -55,6 +58,22 @@ class Chain:
 
     def __call__(self, x: Any, packed: Sequence, other: Any = None) -> Any:
         """The last layer's output [N, OH, OW, O] for x [N, H, W, C]."""
+        run = custom_vmap(lambda images, packed: self._run(packed, *images))
+
+        @run.def_vmap
+        def mapped(size: int, is_mapped: Any, *operands: Any) -> tuple[Any, bool]:
+            def stacked(flag: bool, array: Any) -> Any:
+                return array if flag else jnp.broadcast_to(array, (size, *array.shape))
+
+            images, each_packed = jax.tree.map(stacked, tuple(is_mapped), operands)
+            if any(is_mapped[1]):
+                return lax.map(lambda each: run(*each), (images, each_packed)), True
+            joined = run([lax.collapse(image, 0, 2) for image in images], operands[1])  # One larger batch.
+            return joined.reshape(*images[0].shape[:2], *joined.shape[1:]), True
+
+        return run([x, other] if self.residual else [x], list(packed))
+
+    def _run(self, packed: Sequence, x: Any, other: Any = None) -> Any:
         first, last = self.layers[0], self.layers[-1]
         shape = (len(x), *last.geometry.output, last.outputs)
         if not len(x):

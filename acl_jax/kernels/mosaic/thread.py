@@ -107,7 +107,7 @@ class Thread:
 
     def __init__(self, shared: Any) -> None:
         self._shared = Word(llvm.ptrtoint(_int32(), utils.memref_ptr(shared)))
-        self.block = Word(arith.index_cast(_int32(), gpu.block_id(gpu.Dimension.x)))  # `vmap` adds other axes.
+        self.block = Word(arith.index_cast(_int32(), gpu.block_id(gpu.Dimension.x)))
         self.index = Word(mgpu.thread_idx())
         self.warp = Word(mgpu.warp_idx(sync=True))
         self.lane = self.index % WARP

@@ -21,11 +21,14 @@ _LONGEST_TASK = 6000  # Cycles. A task is unrolled, so this also bounds the time
 def plan_convolution(layer: Layer, batch: int, residual: ResidualForm | None = None) -> Convolution:
     """The largest tiles that still give every multiprocessor work."""
     widest = convolution.packed_slab(layer)
+    depth = 32 if layer.depth <= 32 else 64
+    if layer.geometry.kernel == (1, 1) and layer.depth % 128 == 0 and layer.outputs <= 128:
+        depth = 128  # Such a layer is bound by memory, which serves whole cache lines best.
     for rows, slab in [(64, widest), (32, widest), (32, min(widest, 32)), (16, min(widest, 32)), (16, 16)]:
         across = max(
             count for count in (1, 2, 4) if count == 1 or round_up(layer.outputs, widest) % (count * slab) == 0
         )
-        tiles = convolution.Tiles(rows, slab, 4 // across, across, depth=32 if layer.depth <= 32 else 64, stages=3)
+        tiles = convolution.Tiles(rows, slab, 4 // across, across, depth, stages=3)
         plan = Convolution(layer, batch, tiles, residual)
         if plan.kernel().blocks >= count_multiprocessors():
             return plan
