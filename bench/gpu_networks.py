@@ -1,11 +1,12 @@
 """Whole int8 networks on a GPU, beside PyTorch in fp16: channels last, batch norm folded, and as a CUDA graph.
 
-python -m bench.gpu_networks
+python -m bench.gpu_networks [NETWORK ...]
 """
 
 import os
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -29,10 +30,11 @@ NETWORKS: dict[str, tuple[Callable[[], acl.Model], str]] = {
     "MobileNetV2 uint8": (partial(acl.load, DATA / "models/mobilenet_v2_1.0_224_uint8.tflite"), "mobilenet_v2"),
     "ResNet-50 int8": (lambda: acl.Model(seeded_networks.resnet(50)), "resnet50"),
 }
-HOST_BATCH = 2048
+BATCH, HOST_BATCH = 256, 2048
+QUEUED = 10  # Calls that are made without waiting, as a pipeline would.
 
 
-def pytorch_graph(architecture: str, batch: int) -> Callable[[], None]:
+def pytorch_graph(architecture: str, batch: int) -> Callable[[int], None]:
     torch.backends.cudnn.benchmark = True
     network = fuse(torchvision.models.get_model(architecture).eval())
     network = network.to("cuda", torch.float16, memory_format=torch.channels_last)
@@ -45,8 +47,9 @@ def pytorch_graph(architecture: str, batch: int) -> Callable[[], None]:
         with torch.cuda.graph(graph):
             network(x)
 
-    def replay(_keep_alive: Any = (network, x)) -> None:
-        graph.replay()
+    def replay(calls: int, _keep_alive: Any = (network, x)) -> None:
+        for _ in range(calls):
+            graph.replay()
         torch.cuda.synchronize()
 
     return replay
@@ -64,35 +67,50 @@ def device_megabytes(model: acl.Model, x: jax.Array) -> float:
     return (buffers + sum(leaf.nbytes for leaf in jax.tree.leaves(model))) / 1e6
 
 
-def measure(name: str, batch: int) -> list:
+def against_pytorch(model: acl.Model, x: jax.Array, architecture: str) -> list[float]:
+    """Our milliseconds, PyTorch's and their ratio: waiting for each call, and then with calls queued."""
+    replay = pytorch_graph(architecture, len(x))
+    waiting = race({"ours": lambda: model(x), "theirs": lambda: replay(1)})
+    queued = race({"ours": lambda: [model(x) for _ in range(QUEUED)][-1], "theirs": lambda: replay(QUEUED)}, rounds=3)
+    figures = []
+    for times, calls in ((waiting, 1), (queued, QUEUED)):
+        figures += [1e3 * times["ours"] / calls, 1e3 * times["theirs"] / calls, times["theirs"] / times["ours"]]
+    return figures
+
+
+def measure(name: str) -> tuple[list[list], list]:
+    """The network's rows of the two tables."""
     make, architecture = NETWORKS[name]
     start = time.perf_counter()
     model = make()
-    x = jax.device_put(noise(model, batch))
+    on_host = noise(model, HOST_BATCH)
+    x = jax.device_put(on_host[:BATCH])
     result = jax.block_until_ready(model(x))
     compile_seconds = time.perf_counter() - start
-    rivals = {"ours": lambda: model(x), "pytorch": pytorch_graph(architecture, batch)}
+
     with mock.patch.object(hardware, "is_proven", return_value=False):  # What any other GPU gets.
         plain = make()
         np.testing.assert_array_equal(result, plain(x))
-    rivals["plain"] = lambda: plain(x)
-    times = race(rivals, rounds=5)
-    milliseconds = [1e3 * times[rival] for rival in ("ours", "pytorch", "plain")]
-    row = [name, batch, *milliseconds, times["pytorch"] / times["ours"], batch / times["ours"]]
-    if batch == 1:
-        return [*row, "", "", compile_seconds]
-    on_host = noise(model, HOST_BATCH)
-    from_host = race({"ours": lambda: jax.device_get(model(on_host))}, rounds=3)["ours"]
-    return [*row, HOST_BATCH / from_host, device_megabytes(model, x), compile_seconds]
+    np.testing.assert_array_equal(model(x[:1]), result[:1])
+    np.testing.assert_array_equal(model(on_host)[:BATCH], result)
+
+    comparisons = [[name, len(batch), *against_pytorch(model, batch, architecture)] for batch in (x, x[:1])]
+    rivals = {"device": lambda: model(x), "host": lambda: np.asarray(model(on_host)), "plain": lambda: plain(x)}
+    times = race(rivals, rounds=3)
+    rates = [BATCH / times["device"], HOST_BATCH / times["host"], BATCH / times["plain"]]
+    return comparisons, [name, *rates, device_megabytes(model, x), compile_seconds]
 
 
-def rows() -> Iterator[list]:
-    return (measure(name, batch) for name in NETWORKS for batch in (256, 1))
+def main() -> None:
+    comparisons, details = zip(*map(measure, sys.argv[1:] or NETWORKS), strict=True)
+    print(f"{machine()}; PyTorch {torch.__version__}\n")
+    times = ["acl_jax (ms)", "PyTorch (ms)", "Ratio"]
+    header = ["Network", "Batch", *times, *(f"Queued: {column}" for column in times)]
+    print_table(header, (row for rows in comparisons for row in rows))
+    print()
+    rates = ["Images/s", "From host memory", "Plain XLA forms"]
+    print_table([f"Batch {BATCH}", *rates, "Device memory (MB)", "Load and compile (s)"], details)
 
 
 if __name__ == "__main__":
-    print(f"{machine()}; PyTorch {torch.__version__}\n")
-    times = ["acl_jax (ms)", "PyTorch fp16 (ms)", "Plain XLA (ms)", "Times PyTorch"]
-    print_table(
-        ["Network", "Batch", *times, "Images/s", "Images/s from host", "Memory (MB)", "Load and compile (s)"], rows()
-    )
+    main()
