@@ -1,4 +1,5 @@
 from . import layout as layout
+from . import viz as viz
 from . import window as window
 from .core.activation import Activation as Activation
 from .core.errors import ModelError as ModelError

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from acl_jax.cli.printing import note, plain, print_table, say
+from acl_jax.cli.printing import note, print_table, say
+from acl_jax.core.display import plain
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.model.model import Model

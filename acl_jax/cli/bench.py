@@ -5,7 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from acl_jax.cli import options
-from acl_jax.cli.printing import note, plain, print_json, print_table, say
+from acl_jax.cli.printing import note, print_json, print_table, say
+from acl_jax.core.display import plain
 
 _NAME_WIDTH = 60
 

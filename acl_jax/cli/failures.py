@@ -3,7 +3,7 @@
 import os
 import sys
 
-from acl_jax.cli.printing import plain
+from acl_jax.core.display import plain
 from acl_jax.core.errors import ModelError, ValidationError
 
 FAILED = 1

@@ -4,7 +4,8 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from acl_jax.cli import options
-from acl_jax.cli.printing import plain, print_json, print_table, say
+from acl_jax.cli.printing import print_json, print_table, say
+from acl_jax.core.display import plain
 
 if TYPE_CHECKING:
     from acl_jax.graph.ir import Graph, Node

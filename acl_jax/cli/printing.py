@@ -11,18 +11,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-
-def plain(value: object, width: int | None = None) -> str:
-    r"""Text that a terminal shows and does not obey. Past `width` characters, its middle is left out.
-
-    >>> print(plain("café\x1b[2J\n"), plain("model/block_1/conv", width=11))
-    café\x1b[2J\n mode...conv
-    """
-    text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(value))
-    if width is None or len(text) <= width:
-        return text
-    head = (width - 3) // 2
-    return f"{text[:head]}...{text[head + 3 - width :]}"
+from acl_jax.core.display import plain
 
 
 def say(*lines: object) -> None:

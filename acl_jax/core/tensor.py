@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core.arguments import one_of
+from acl_jax.core.display import html_table, html_text
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.memory_padding import NO_MEMORY_PADDING, PaddingSize
 from acl_jax.core.quantization import Quantization
@@ -174,6 +175,20 @@ class Tensor:
         if not hasattr(self._buffer, "shape"):  # JAX builds pytrees around placeholders.
             return f"Tensor({self._buffer!r})"
         return repr(self.info).replace("TensorInfo", "Tensor", 1)
+
+    def _repr_html_(self) -> str | None:
+        if not isinstance(self._buffer, jax.Array | np.ndarray) or isinstance(self._buffer, jax.core.Tracer):
+            return None
+        info = self.info
+        facts = {
+            "layout": info.layout,
+            "quantization": info.quant,
+            "memory padding": info.memory_padding,
+            "strides in bytes": info.strides_in_bytes,
+            "allocation": f"{info.total_size:,} bytes{'' if info.resizable else ', fixed'}",
+        }
+        table = html_table(f"Tensor {info.summary()}", [fact for fact in facts.items() if fact[1]])
+        return table + html_text(np.array2string(np.asarray(self), threshold=100, edgeitems=2))
 
     def tree_flatten(self) -> tuple[tuple[Any], _Static]:
         return (self._buffer,), self._static

@@ -8,6 +8,7 @@ from jax import export
 
 from acl_jax.backends.assignment import backend_names
 from acl_jax.core.arguments import flag
+from acl_jax.core.display import html_table
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph
@@ -25,6 +26,14 @@ class Model:
 
     `backends` is an order of preference, by default the one that matches the device and then "reference". With the
     same `rounding`, integer results are the same on every backend and device, optimised or not.
+
+    >>> g = acl.GraphBuilder()
+    >>> x = g.input(acl.TensorInfo((1, 4, 4, 3), np.float32))
+    >>> model = acl.Model(g.build(g.pool2d(x, "max", 2)), backends=["neon", "reference"])
+    >>> model
+    Model(float32[1, 4, 4, 3] -> float32[1, 2, 2, 3]; 1 nodes, rounding='acl')
+    >>> model(np.ones((5, 4, 4, 3), np.float32)).shape
+    (5, 2, 2, 3)
     """
 
     def __init__(
@@ -121,6 +130,11 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(info.summary() for info in infos) for infos in (self.inputs, self.outputs))
         return f"Model({inputs} -> {outputs}; {len(self.graph.nodes)} nodes, rounding={self.rounding!r})"
+
+    def _repr_html_(self) -> str:
+        graph = self.graph
+        rows = [(n.kind, graph.tensors[n.outputs[0]].summary(), n.backend, n.name) for n in graph.nodes]
+        return html_table(repr(self), rows, ("kind", "output", "backend", "name"))
 
     def tree_flatten(self) -> tuple[Sequence[Any], CompiledGraph]:
         return self._leaves, self._compiled

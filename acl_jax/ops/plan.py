@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from acl_jax.core.arguments import one_of
+from acl_jax.core.display import html_table
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.memory_padding import NO_MEMORY_PADDING
 from acl_jax.core.tensor import Operand, Tensor, info_of, native
@@ -152,6 +153,16 @@ class Plan:
         if not (isinstance(result, Tensor) and result.memory_padding == info.memory_padding):
             result = _grown(Tensor(elements(result)), info) if out is None else out.with_array(elements(result))
         return Tensor.from_buffer(result.buffer, info)
+
+    def __repr__(self) -> str:
+        types = f"{self.layer.x.summary()} -> {self.layer.output.summary()}"
+        return f"Plan({self.layer.name}: {types}; method={self.method!r}, platform={self.platform!r})"
+
+    def _repr_html_(self) -> str:
+        operands = zip((*self.layer.inputs, "output"), (*self.inputs, self.output), strict=True)
+        rows = [(name, info.summary(), info.quant or "", info.memory_padding or "") for name, info in operands]
+        caption = f"{self!r}\nsteps: {', '.join(self.steps)}\nworkspace: {self.workspace_bytes:,} bytes"
+        return html_table(caption, rows, ("operand", "type", "quantization", "memory padding"))
 
     def _with_room(self, name: str, info: TensorInfo) -> TensorInfo:
         needed = self.recipe.memory_padding.get(name, NO_MEMORY_PADDING)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from acl_jax.core.display import html_table, html_text
+
 
 @dataclass(frozen=True)
 class LayerDifference:
@@ -24,8 +26,8 @@ class LayerDifference:
         if not self.mismatches:
             return f"{layer}: no difference"
         return (
-            f"{layer}: {self.mismatches:,} of {self.size:,} {self.part} values, by up to {self.max_abs:.6g}"
-            f"{' in real units' if self.in_real_units else ''}, first at position {self.first_position}"
+            f"{layer}: {self.mismatches:,} of {self.size:,} {self.part} values, by up to {_largest_error(self)}, "
+            f"first at position {self.first_position}"
         )
 
 
@@ -60,3 +62,16 @@ class Comparison:
         if self.matching_roundings:
             lines.append(f"It would match with the rounding {' or '.join(map(repr, self.matching_roundings))}.")
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (d.index, d.kind, d.part, f"{d.mismatches:,} of {d.size:,}", _largest_error(d), d.first_position)
+            for d in self.layers
+            if d.mismatches
+        ]
+        header = ("layer", "kind", "part", "values that differ", "by up to", "first at")
+        return html_table(repr(self), rows, header) if rows else html_text(repr(self))
+
+
+def _largest_error(layer: LayerDifference) -> str:
+    return f"{layer.max_abs:.6g}{' in real units' if layer.in_real_units else ''}"

@@ -9,7 +9,8 @@ import pytest
 import acl_jax as acl
 from acl_jax.backends import BACKENDS
 from acl_jax.cli.app import COMMANDS
-from acl_jax.cli.printing import plain, print_table
+from acl_jax.cli.printing import print_table
+from acl_jax.core.display import plain
 from acl_jax.core.extras import import_extra
 from acl_jax.quant.rounding import ROUNDINGS
 from tests.support.commands import acl_jax, finish, start
