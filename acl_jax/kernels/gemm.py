@@ -36,7 +36,10 @@ def pack_matrix(weights: Any, zero_point: Any) -> Any:
     if np.any(zero_point):  # A column of ones sums each row in the same pass, several times as fast as a reduction.
         weights = xp.pad(weights, [*others, (0, 0), (0, 1)], constant_values=1)
     # Integer kernels multiply neighbouring pairs along K, so they want it even and innermost.
-    return xp.pad(weights, [*others, (0, weights.shape[-2] % 2), (0, 0)]).swapaxes(-1, -2).copy()
+    packed = xp.pad(weights, [*others, (0, weights.shape[-2] % 2), (0, 0)]).swapaxes(-1, -2)
+    # Flattening carries the transposition out. XLA would leave it to the product, and then widen both operands.
+    flat = packed.reshape(-1)
+    return (flat if xp is np else lax.optimization_barrier(flat)).reshape(packed.shape)
 
 
 def matmul(rows: Any, packed: Any, *, weights_zero_point: Any = 0, precision: Any = None) -> Any:

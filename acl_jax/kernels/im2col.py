@@ -4,11 +4,12 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+from jax import lax
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import Pair
 from acl_jax.core.geometry import Geometry
-from acl_jax.core.layout import NHWC
+from acl_jax.core.layout import NCHW, NHWC
 from acl_jax.core.primitives import by_platform
 from acl_jax.kernels.cpu_copies import VECTOR_BYTES, im2col_in_one_loop
 from acl_jax.kernels.taps import pad_image, taps
@@ -21,7 +22,7 @@ def column_order(layout: str) -> str:
 
 def im2col(x: Any, geometry: Geometry, layout: str, fill: Any = 0) -> Any:
     """[N, OH*OW, K]: a row for each output pixel, holding what its kernel covers. Outside taps hold `fill`."""
-    from_slices = partial(_from_slices, geometry=geometry, layout=layout, fill=fill)
+    from_slices = partial(_from_pixels if layout == NHWC else _from_planes, geometry=geometry, fill=fill)
     has_runs = layout == NHWC and geometry.dilation == (1, 1) and geometry.kernel[1] * x.shape[-1] >= VECTOR_BYTES
     if x.dtype.itemsize == 1 and has_runs:
         forms = {"cpu": lambda x: im2col_in_one_loop(pad_image(x, geometry, NHWC, fill), geometry)}
@@ -29,16 +30,21 @@ def im2col(x: Any, geometry: Geometry, layout: str, fill: Any = 0) -> Any:
     return from_slices(x)
 
 
-def _from_slices(x: Any, geometry: Geometry, layout: str, fill: Any) -> Any:
+def _from_pixels(x: Any, geometry: Geometry, fill: Any) -> Any:
     rows, cols = geometry.spans
-    patches = pad_image(layouts.convert(x, layout, NHWC), geometry, NHWC, fill)
     # Columns first and then rows takes KH + KW slices, not KH * KW, and the later ones copy longer runs.
-    patches = jnp.concatenate(taps(patches, cols, layouts.axis(NHWC, "W")), axis=-1)
+    patches = jnp.concatenate(taps(pad_image(x, geometry, NHWC, fill), cols, layouts.axis(NHWC, "W")), axis=-1)
     patches = jnp.concatenate(taps(patches, rows, layouts.axis(NHWC, "H")), axis=-1)
-    matrix_shape = (x.shape[0], rows.output * cols.output, patches.shape[-1])
-    matrix = patches.reshape(matrix_shape)  # A sharded array cannot merge and split axes in one reshape.
-    by_tap = matrix.reshape(*matrix_shape[:2], *geometry.kernel, x.shape[layouts.axis(layout, "C")])
-    return layouts.convert(by_tap, "NPHWI", "NP" + column_order(layout)).reshape(matrix_shape)
+    return lax.collapse(patches, 1, 3)
+
+
+def _from_planes(x: Any, geometry: Geometry, fill: Any) -> Any:
+    """Shifted copies of each plane are the matrix's columns, so one transposition finishes it."""
+    rows, cols = geometry.spans
+    planes = jnp.stack(taps(pad_image(x, geometry, NCHW, fill), cols, axis=-1), axis=-3)
+    planes = jnp.stack(taps(planes, rows, axis=-2), axis=-4)
+    columns = lax.collapse(lax.collapse(planes, -2), 1, -1)
+    return lax.optimization_barrier(columns).swapaxes(1, 2)
 
 
 def col2im(columns: Any, size: Pair, layout: str) -> Any:

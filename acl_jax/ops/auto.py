@@ -16,12 +16,9 @@ def choose_method(layer: Layer, platform: str) -> str:
     """A method that can run `layer` on `platform`, and needs no memory padding."""
     if isinstance(layer, Convolution | TransposedConvolution) and not layer.is_integer:
         return _float_on_cpu(layer) if platform == "cpu" else "xla"
-    if isinstance(layer, TransposedConvolution):
-        return portable_method(layer)
-    if platform == "gpu":
-        return _on_gpu(layer)
-    if platform == "cpu" and isinstance(layer, Convolution):
-        return _on_cpu(layer)
+    if platform == "gpu" and not isinstance(layer, TransposedConvolution) and mosaic.is_fastest(layer):
+        return "mosaic"
+    # XLA's integer convolution is at best as fast as these on a CPU, and on 16 channels can be 20 times slower.
     return portable_method(layer)
 
 
@@ -46,11 +43,3 @@ def _float_on_cpu(layer: Convolution | TransposedConvolution) -> str:
         return "xla"
     is_quick = plain.layout == NHWC or planar.is_worthwhile(math.prod(plain.geometry.size), fewer, more)
     return "gemm" if is_quick else "xla"
-
-
-def _on_cpu(layer: Convolution) -> str:
-    return portable_method(layer)
-
-
-def _on_gpu(layer: Layer) -> str:
-    return "mosaic" if mosaic.is_fastest(layer) else portable_method(layer)
