@@ -101,10 +101,10 @@ def narrow_multiplier(multiplier: int) -> int:
     return min((multiplier + 2**15) >> 16, 2**15 - 1)
 
 
-def float32_ratio(*factors: float, over: float) -> float:
-    """The product of `factors` divided by `over`, with every step rounded to float32 and the result kept finite."""
+def float32_ratio(numerator: float, denominator: float) -> float:
+    """The quotient as float32 arithmetic gives it, but always finite."""
     with np.errstate(all="ignore"):
-        return float(np.nan_to_num(np.prod(np.array(factors, np.float32)) / np.float32(over)))
+        return float(np.nan_to_num(np.float32(numerator) / np.float32(denominator)))
 
 
 def mean_steps(total: Any, count: int, ratio: float, *, twice: bool) -> Any:

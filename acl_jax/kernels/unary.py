@@ -5,6 +5,7 @@ Each takes NumPy steps from the input's zero point and gives steps from the outp
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,9 @@ def through_reals(function: RealFunction, x: Steps, in_scale: float, out_scale: 
 
 
 def leaky_relu(x: Steps, in_scale: float, out_scale: float, slope: float, *, twice: bool) -> Steps:
-    above = scale_by(x, float32_ratio(in_scale, over=out_scale), twice=twice)
-    below = scale_by(-x if slope < 0 else x, float32_ratio(in_scale, abs(slope), over=out_scale), twice=twice)
+    above = scale_by(x, in_scale / out_scale, twice=twice)
+    steepness = abs(float32_ratio(slope, 1))  # A file holds the slope as a float32.
+    below = scale_by(-x if slope < 0 else x, in_scale * steepness / out_scale, twice=twice)
     return np.where(x >= 0, above, below)
 
 
@@ -64,11 +66,15 @@ def sqrt(x: Steps, in_scale: float, out_scale: float) -> Steps:
 
 def rsqrt(x: Steps, in_scale: float, out_scale: float, *, twice: bool) -> Steps:
     """Zero gives the largest value, and so do negative numbers, which LiteRT refuses."""
-    root_multiplier, root_shift = map(np.asarray, elementary.inverse_sqrt(np.maximum(x, 0)))
+    root_multiplier, root_shift = (part[np.maximum(x, 0)] for part in _inverse_roots())
     fine = scale(np.ones_like(x), root_multiplier, root_shift + 20, twice=twice)
-    product = float32_ratio(math.sqrt(in_scale), out_scale, over=1)
-    multiplier, shift = split_multiplier(1 / max(product, 2.0**-149))
+    multiplier, shift = split_multiplier(1 / (math.sqrt(in_scale) * out_scale))
     return np.where(x > 0, scale(fine, multiplier, shift - 20, twice=twice), _BEYOND_ANY_RANGE)
+
+
+@cache
+def _inverse_roots() -> list[Steps]:
+    return [np.asarray(part) for part in elementary.inverse_sqrt(np.arange(256, dtype=np.int32))]
 
 
 def hard_swish(x: Steps, in_scale: float, out_scale: float) -> Steps:
@@ -78,13 +84,13 @@ def hard_swish(x: Steps, in_scale: float, out_scale: float) -> Steps:
     def times(values: Any, multiplier: Any) -> Any:
         return (values * narrow_multiplier(int(multiplier)) + 2**14) >> 15
 
-    multiplier, shift = split_multiplier(float32_ratio(fine_scale, over=3 / 2**15))
+    multiplier, shift = split_multiplier(float32_ratio(fine_scale, 3 / 2**15))
     if shift > 0:
         gate = _int16(2 * times(_int16(fine << min(int(shift) - 1, 16)), multiplier))
     else:
         gate = rounding_shift(times(fine, multiplier), -shift)
 
-    multiplier, shift = split_multiplier(float32_ratio(fine_scale, over=out_scale))
+    multiplier, shift = split_multiplier(float32_ratio(fine_scale, out_scale))
     gated = np.trunc(times(fine, multiplier) * ((gate + 2**15) >> 1) / 2**15).astype(np.int32)
     return gated << min(shift, 15) if shift > 0 else rounding_shift(gated, -shift)
 

@@ -31,6 +31,16 @@ def _unary(name, draw):
     return case(name, [x], draw.output(fixed.get(name)), **options.get(name, {}))
 
 
+def case_at_ties(name, dtype, seed):
+    """Scales whose ratio is a simple fraction only as a float32, to show in which precision a kernel forms it."""
+    draw = Draw(seed, dtype)
+    x, slope = draw.every_value(), float(np.float32(draw.choice(0.2, 0.6, 1.4)))
+    step = x.quant[0] / draw.choice(1.5, 2.5)
+    slopes = [constant(draw.values(x.shape, 1, 3), dtype, (slope, 0))] if name in ("PRELU", "MUL") else []
+    options = {"alpha": slope} if name == "LEAKY_RELU" else {}
+    return case(name, [x, *slopes], draw.output((step, draw.quant()[1])), **options)
+
+
 def _pair(draw, quants=(None, None), **limits):
     """Two operands that broadcast, with enough elements to meet rare roundings."""
     shape = (*draw.shape(0, 3), 40)

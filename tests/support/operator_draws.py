@@ -72,7 +72,7 @@ class Draw:
         if not self.is_quantized:
             return self.input((1, 256), low=low)
         codes = np.arange(np.iinfo(self.dtype).min if low is None else low, np.iinfo(self.dtype).max + 1)
-        samples = [self.rng.permutation(codes)[None] for _ in range(SAMPLES)]
+        samples = [self.rng.permutation(np.resize(codes, 256))[None] for _ in range(SAMPLES)]
         return variable(np.array(samples, self.dtype), quant or self.quant())
 
     def output(self, quant=None):

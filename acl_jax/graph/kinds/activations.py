@@ -26,10 +26,11 @@ def activation(context: Context, x: TensorInfo, *, function: ActivationLike) -> 
     if x.dtype not in INTEGER_TYPES or not apply.bounds:
         return elementwise(context, x, apply, partial(_tabulate, apply, context.rounding))
     before, after = single_quant("x", x), single_quant("the output", output)
+    if context.rounding.name == "tflite_micro" and apply.name == "relu6":
+        after = before  # TFLite Micro clamps the stored values and does not rescale them.
 
     def relu(codes: Any) -> Any:
-        ratio = rescale.float32_ratio(before.scale, over=after.scale)
-        steps = scale_by(rescale.centred(codes, before), ratio, twice=context.rounding.twice)
+        steps = scale_by(rescale.centred(codes, before), before.scale / after.scale, twice=context.rounding.twice)
         return rescale.stored(steps, after, clamp_range(apply.bounds, after, x.dtype), x.dtype)
 
     return Kernel((output,), relu, batched=True)

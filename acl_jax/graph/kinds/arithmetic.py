@@ -35,7 +35,7 @@ _Formula = Callable[[Any, float, Any, float, float], Any]  # (a's steps and scal
 
 def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
     def steps(x: Any, x_scale: float, y: Any, y_scale: float, out_scale: float) -> Any:
-        x_ratio, y_ratio = (rescale.float32_ratio(step, over=out_scale) for step in (x_scale, y_scale))
+        x_ratio, y_ratio = (rescale.float32_ratio(step, out_scale) for step in (x_scale, y_scale))
         # XNNPACK leaves other ratios to LiteRT's own kernels.
         if context.rounding.name == "xnnpack" and all(2**-10 <= ratio < 2**8 for ratio in (x_ratio, y_ratio)):
             return rescale.add_steps_as_xnnpack(x, x_ratio, y, y_ratio)
@@ -67,8 +67,7 @@ def div(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
     """Index types round towards zero, as in C."""
 
     def steps(x: Any, x_scale: float, y: Any, y_scale: float, out_scale: float) -> Any:
-        ratio = rescale.float32_ratio(x_scale, over=rescale.float32_ratio(y_scale, out_scale, over=1))
-        return rescale.quotient_steps(x, y, ratio, twice=context.rounding.twice)
+        return rescale.quotient_steps(x, y, x_scale / (y_scale * out_scale), twice=context.rounding.twice)
 
     return _arithmetic(context, a, b, lambda x, y: lax.div(*jnp.broadcast_arrays(x, y)), steps, activation)
 
@@ -86,8 +85,8 @@ def prelu(context: Context, x: TensorInfo, slope: TensorInfo) -> Kernel:
 
     def steps(x: Any, x_scale: float, slope: Any, slope_scale: float, out_scale: float) -> Any:
         twice = context.rounding.twice
-        above = scale_by(x, rescale.float32_ratio(x_scale, over=out_scale), twice=twice)
-        below = scale_by(x * slope, rescale.float32_ratio(x_scale, slope_scale, over=out_scale), twice=twice)
+        above = scale_by(x, x_scale / out_scale, twice=twice)
+        below = scale_by(x * slope, x_scale * slope_scale / out_scale, twice=twice)
         return jnp.where(x >= 0, above, below)
 
     return _arithmetic(context, x, slope, lambda x, slope: jnp.where(x >= 0, x, x * slope), steps)

@@ -59,7 +59,10 @@ def space_to_batch(context: Context, x: TensorInfo, *, block: Sequence[int], pad
     )
     sizes, rest = [size // step for size, step in zip(padded, blocks, strict=False)], padded[count:]
     output = context.output(x, (batch * math.prod(blocks), *sizes, *rest))
-    zero = single_quant("the output", output).zero_point if output.quant else 0
+    # TFLite Micro pads with stored zeros.
+    zero = (
+        single_quant("the output", output).zero_point if output.quant and context.rounding.name != "tflite_micro" else 0
+    )
 
     def run(array: Any) -> Any:
         array = lax.pad(array, np.asarray(zero, array.dtype), [(*pair, 0) for pair in widths])

@@ -1,0 +1,118 @@
+"""The other roundings, against the runtimes that they are named for."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import acl_jax as acl
+from acl_jax.tflite.writer import write
+from tests.support import data
+from tests.support.litert import LiteRT
+from tests.support.operator_cases import make_case
+from tests.support.operator_draws import Draw
+from tests.support.operator_files import File, case, constant, difference
+
+# TFLite Micro refuses the others: they are uint8, or have float16 weights.
+MICRO_MODELS = [
+    "mcunet_detection_int8",
+    "micro_speech_int8",
+    "mlperf_ad_int8",
+    "mlperf_kws_dscnn_int8",
+    "mlperf_resnet8_float",
+    "mlperf_resnet8_int8",
+    "mlperf_vww_int8",
+    "mobilenet_v2_1.0_224_int8",
+    "mobilenet_v2_pytorch_int8",
+]
+
+
+def with_shapes(file):
+    """The file with its outputs' shapes filled in, which TFLite Micro and XNNPACK do not work out."""
+    reference, record = LiteRT(file.bytes), file.record
+    reference(*file.inputs())
+    shaped = tuple(replace(tensor, shape=reference.tensor(i).shape) for i, tensor in enumerate(record.tensors))
+    return write(replace(record, tensors=shaped))
+
+
+def run_micro(model, inputs, outputs):
+    runtime = pytest.importorskip("tflite_micro", reason="tflite-micro has no wheel for this Python").runtime
+    interpreter = runtime.Interpreter.from_bytes(model, arena_size=2**25)
+    for position, value in enumerate(inputs):
+        interpreter.set_input(value, position)
+    interpreter.invoke()
+    return [np.array(interpreter.get_output(position)) for position in range(outputs)]
+
+
+@pytest.mark.parametrize("name", MICRO_MODELS)
+def test_tflite_micro_on_real_models(name):
+    path = data.path(f"models/{name}.tflite")
+    model = acl.load(path, rounding="tflite_micro")
+    (info,) = model.inputs
+    x = Draw(0, info.dtype).values(info.shape, **({"low": -1, "high": 1} if info.dtype == np.float32 else {}))
+    theirs, ours = run_micro(path.read_bytes(), [x], len(model.outputs)), model(x)
+    for pair in zip(ours if isinstance(ours, tuple) else [ours], theirs, strict=True):
+        assert difference(*map(np.asarray, pair)) is None
+
+
+def test_tflite_micro_on_operators():
+    differing = ["FULLY_CONNECTED", "LOGISTIC", "TANH", "RELU6", "SPACE_TO_BATCH_ND"]
+    alike = ["ADD", "MUL", "CONV_2D", "DEPTHWISE_CONV_2D", "HARD_SWISH", "LEAKY_RELU", "MEAN", "RELU", "SOFTMAX"]
+    cases = [make_case(name, np.int8, seed) for name in differing for seed in range(6)]
+    file = File(cases + [make_case(name, np.int8, 0) for name in alike])
+    theirs = run_micro(with_shapes(file), file.inputs(), len(file.record.outputs))
+    assert file.differences(file.run(rounding="tflite_micro"), theirs) == []
+
+
+def delegated(name, dtype):
+    """Cases that XNNPACK takes: it has no fused tanh, and wants a fully connected layer's rows whole."""
+    for seed in range(100):
+        each = make_case(name, dtype, seed)
+        whole_rows = name != "FULLY_CONNECTED" or each.options["keep_num_dims"]
+        if each.options["fused_activation_function"] != 4 and whole_rows:
+            yield each
+
+
+@pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD"])
+def test_xnnpack(name):
+    file = File(each for dtype in (np.int8, np.uint8) for each in list(delegated(name, dtype))[:5])
+    assert file.differences(file.run(rounding="xnnpack"), LiteRT(with_shapes(file), xnnpack=True)(*file.inputs())) == []
+
+
+def test_xnnpack_adds_differently_from_the_reference():
+    draw = Draw(0, np.int8)
+    operands = [draw.input((1, 4096), (0.03, 5)), draw.input((1, 4096), (0.01, -20))]
+    file = File([case("ADD", operands, draw.output((0.02, 3)))])
+    theirs = LiteRT(with_shapes(file), xnnpack=True)(*file.inputs())
+    assert file.differences(file.run(rounding="xnnpack"), theirs) == []
+    assert file.differences(LiteRT(file.bytes)(*file.inputs()), theirs) != []
+
+
+def test_the_default_delegate_normalizes_over_the_whole_window():
+    file = File(make_case("LOCAL_RESPONSE_NORMALIZATION", np.float32, seed) for seed in range(4))
+    assert file.differences(file.run(rounding="xnnpack"), LiteRT(with_shapes(file), xnnpack=True)(*file.inputs())) == []
+
+
+def test_tflite_single_rounds_each_product_once():
+    """No wheel is built so. With scales that are powers of two, one rounding is exact arithmetic with ties up."""
+    draw = Draw(0, np.int8)
+    a, b, quarter = draw.input((1, 64, 2), (1.0, 0), -20, 20), draw.input((1, 64, 2), (1.0, 0), -20, 20), (4.0, 0)
+    file = File(
+        [
+            case("QUANTIZE", [a], draw.output(quarter)),
+            case("RELU", [a], draw.output(quarter)),
+            case("LEAKY_RELU", [a], draw.output(quarter), alpha=0.5),
+            case("ADD", [a, b], draw.output(quarter)),
+            case("SUB", [a, b], draw.output(quarter)),
+            case("MUL", [a, b], draw.output(quarter)),
+            case("SUM", [a, constant([2])], draw.output(quarter)),
+            case("MEAN", [a, constant([2])], draw.output(quarter)),
+            case("BATCH_MATMUL", [a, constant(np.eye(2), np.int8, (1.0, 0))], draw.output(quarter)),
+        ]
+    )
+    x, y = (value.astype(object) * Fraction(1) for value in file.inputs())
+    reals = [x, np.maximum(x, 0), np.maximum(x, x / 2), x + y, x - y, x * y, x.sum(2), x.sum(2) / 2, x]
+    expected = [((real / 4 + Fraction(1, 2)) // 1).astype(np.int8) for real in reals]
+    assert file.differences(file.run(rounding="tflite_single"), expected) == []
+    assert len(file.differences(LiteRT(file.bytes)(*file.inputs()), expected)) == len(expected)
