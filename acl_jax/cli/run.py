@@ -59,7 +59,8 @@ def command(
         file = None if out is None else stack.enter_context(atomic_file(out))
         for sources, arrays in _batches(model, inputs, recipe, recipes):
             rows = rows_of_outputs(model, arrays)
-            samples += [answers.describe(*source, row) for source, *row in zip(sources, *rows, strict=True)]
+            for position, (path, row) in enumerate(sources):
+                samples.append(answers.describe(path, row, [output[position] for output in rows]))
             if file:
                 kept.append(rows)
         if file:
