@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -90,15 +91,18 @@ def measure(name: str) -> tuple[list[list], list]:
 
     with mock.patch.object(hardware, "is_proven", return_value=False):  # What any other GPU gets.
         plain = make()
-        np.testing.assert_array_equal(result, plain(x))
-    np.testing.assert_array_equal(model(x[:1]), result[:1])
-    np.testing.assert_array_equal(model(on_host)[:BATCH], result)
+    with ThreadPoolExecutor() as threads:  # Each of these is another compilation.
+        others = [threads.submit(*call) for call in ((plain, x), (model, x[:1]), (model, on_host))]
+    for other in others:
+        samples = min(len(other.result()), BATCH)
+        np.testing.assert_array_equal(other.result()[:samples], result[:samples], strict=True)
+    megabytes = device_megabytes(model, x)
 
     comparisons = [[name, len(batch), *against_pytorch(model, batch, architecture)] for batch in (x, x[:1])]
     rivals = {"device": lambda: model(x), "host": lambda: np.asarray(model(on_host)), "plain": lambda: plain(x)}
     times = race(rivals, rounds=3)
     rates = [BATCH / times["device"], HOST_BATCH / times["host"], BATCH / times["plain"]]
-    return comparisons, [name, *rates, device_megabytes(model, x), compile_seconds]
+    return comparisons, [name, *rates, megabytes, compile_seconds]
 
 
 def main() -> None:

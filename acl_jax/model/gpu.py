@@ -37,7 +37,7 @@ class GpuRunner:
     def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
         samples = self._program.count_samples(inputs)
         size = self._most_samples
-        if host_bytes := sum(x.nbytes for x in inputs if isinstance(x, np.ndarray)):
+        if samples > 1 and (host_bytes := sum(x.nbytes for x in inputs if isinstance(x, np.ndarray))):
             size = min(size, _power_of_two_within(_TRANSFER_BYTES * samples // host_bytes))
         if samples <= size:
             return self._executable(*inputs)

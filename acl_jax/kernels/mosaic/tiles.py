@@ -52,8 +52,8 @@ def _choices(depthwise: Layer, project: Layer | None) -> Iterator[block.Tiles]:
     heights = {ceil_div(height, ceil_div(height, most)) for most in (1, 2, 4, 8)}
     widths = {ceil_div(width, ceil_div(width, most)) for most in (2, 4, 8, 14)}
     groups = ceil_div(depthwise.outputs, 16)
-    slices = {groups} if project else {min(groups, most) for most in (2, 4, 8)}
-    for size in product(sorted(heights), sorted(widths), (1, 2, 4), sorted(slices), (4, 12)):
+    slices = [groups] if project or groups <= 12 else [4, 8]  # Whole pixels make the best use of cache lines.
+    for size in product(sorted(heights), sorted(widths), (1, 2, 4), slices, (4, 12)):
         yield block.Tiles(*size, rows=16 if size[0] * size[1] <= 4 else 32)
 
 
