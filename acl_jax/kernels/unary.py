@@ -17,7 +17,7 @@ from acl_jax.quant import elementary
 from acl_jax.quant.fixed_point import INT32_MAX, rounding_shift, scale, scale_by, split_multiplier
 
 Steps = NDArray[np.int32]
-RealFunction = Callable[[NDArray[np.float32]], Any]
+RealFunction = Callable[[Any], Any]  # Of NumPy float32 arrays.
 
 _BEYOND_ANY_RANGE = 512
 
@@ -27,7 +27,7 @@ def _rounded_once(function: Callable[[Any], Any]) -> RealFunction:
     return lambda x: function(x.astype(np.float64)).astype(np.float32)
 
 
-_exp, _tanh, _erfc = map(_rounded_once, (np.exp, np.tanh, np.vectorize(math.erfc)))
+_exp, _tanh, _erfc = _rounded_once(np.exp), _rounded_once(np.tanh), _rounded_once(np.vectorize(math.erfc))
 
 REAL_FUNCTIONS: dict[str, RealFunction] = {
     "ceil": np.ceil,

@@ -1,6 +1,7 @@
 """What is known of a file's tensors while it is imported: their descriptions, and the values that need no input."""
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -94,7 +95,11 @@ class Tensors:
             index in self.constants, f"tensor {index} must be a constant, as the quantized weights of a float layer"
         )
         if ("dequantized", index) not in self._derived:
-            self._derive("dequantized", index, self.infos[index].dequantize(self.constants[index]))
+            info, stored = self.infos[index], self.constants[index]
+            if info.quant and stored.dtype == np.uint8:  # Old converters labelled these uint8, but wrote signed bytes.
+                info = replace(info, dtype=np.dtype(np.int8), quant=Quantization(info.quant.scales, 0, info.quant.axis))
+            with np.errstate(over="ignore"):
+                self._derive("dequantized", index, info.dequantize(stored.view(info.dtype)))
         return self._derived["dequantized", index]
 
     def flattened(self, index: int) -> int:
@@ -114,7 +119,7 @@ class Tensors:
 def _run(kernel: Kernel, values: list[np.ndarray | None]) -> list[np.ndarray]:
     # A model may be loaded under a trace. With x64, sizes in int64 keep their value.
     with jax.ensure_compile_time_eval(), jax.enable_x64(True):
-        operands = [jnp.asarray(value) for value in values] or [None]  # A shape does not read its input.
+        operands: list[Any] = [jnp.asarray(value) for value in values] or [None]  # A shape does not read its input.
         if kernel.pack:
             operands[kernel.activations :] = [kernel.pack(*operands[kernel.activations :])]
         results = kernel.run(*operands)

@@ -68,6 +68,15 @@ def test_dynamic_range_models_run_on_dequantized_weights():
         np.testing.assert_allclose(mine, theirs, atol=0.02 * np.abs(theirs).max())
 
 
+def test_old_dynamic_range_weights_are_signed_bytes_labelled_uint8():
+    draw = Draw(0, np.float32)
+    x, signed = draw.input((1, 16)), Draw(0, np.int8).values((4, 16), low=-127)
+    file = File([case("FULLY_CONNECTED", [x, constant(signed.view(np.uint8), np.uint8, (0.01, 0))], draw.output())])
+    (ours,), (theirs,) = file.run(), LiteRT(file.bytes)(*file.inputs())
+    assert file.differences([ours], [x.samples[0] @ (signed * np.float32(0.01)).T]) == []
+    np.testing.assert_allclose(ours, theirs, atol=0.02 * np.abs(theirs).max())  # As above.
+
+
 def test_a_fused_tanh_of_a_fully_connected_layer_is_applied():
     draw = Draw(0, np.float32)
     x, w = draw.input((1, 6), low=-1, high=1), draw.constant((4, 6), low=-1, high=1)

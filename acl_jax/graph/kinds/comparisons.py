@@ -1,6 +1,5 @@
 """Operations that give or take booleans."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -16,28 +15,17 @@ from acl_jax.kernels import rescale
 from acl_jax.quant.fixed_point import scale_by
 
 
-def equal(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    return _comparison(operator.eq, context, a, b)
+def _comparison_kind(name: str) -> Callable[[Context, TensorInfo, TensorInfo], Kernel]:
+    def kind(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
+        return _comparison(getattr(jnp, name), context, a, b)
+
+    kind.__name__ = name
+    return kind
 
 
-def not_equal(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    return _comparison(operator.ne, context, a, b)
-
-
-def greater(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    return _comparison(operator.gt, context, a, b)
-
-
-def greater_equal(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    return _comparison(operator.ge, context, a, b)
-
-
-def less(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    return _comparison(operator.lt, context, a, b)
-
-
-def less_equal(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    return _comparison(operator.le, context, a, b)
+equal, not_equal = map(_comparison_kind, ("equal", "not_equal"))
+greater, greater_equal = map(_comparison_kind, ("greater", "greater_equal"))
+less, less_equal = map(_comparison_kind, ("less", "less_equal"))
 
 
 def _comparison(compare: Callable[[Any, Any], Any], context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from acl_jax.core import layout as layouts
 from acl_jax.core.activation import Activation
 from acl_jax.core.errors import UnsupportedError, require
 from acl_jax.tflite.operators.operator import Operator, Translation
@@ -20,7 +19,7 @@ def depthwise_conv2d(op: Operator) -> Translation:
 
 def conv2d_transpose(op: Operator) -> Translation:
     """The weights' first axis is the result's channels, which are the inputs of the convolution being transposed."""
-    _, height, width, _ = layouts.convert_shape(op.vector(0, 4), layouts.NHWC, "NHWC")
+    _, height, width, _ = op.vector(0, 4)
     return op.layer("conv2d_transpose", x=2, bias=3, weights_layout="IHWO", output_size=(height, width), **_sliding(op))
 
 
