@@ -13,6 +13,7 @@ import resource
 import sys
 import traceback
 import warnings
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,6 +33,13 @@ from tests.support.exports import small_files
 
 MEMORY_CAP_MIB = 3072
 HANG_SECONDS = 60
+# Each input gets one of these, always the same, so that a fault can be repeated.
+_SETTINGS = (
+    {},
+    {"backends": ("neon", "reference")},
+    {"backends": ("gpu", "reference"), "rounding": "xnnpack"},
+    {"backends": ("reference",), "rounding": "tflite_micro"},
+)
 _MODELS_BETWEEN_CLEARS = 500  # JAX keeps every trace.
 
 
@@ -52,7 +60,7 @@ class Target:
 
     def _use(self, data: bytes) -> None:
         try:
-            model = acl.load(data)
+            model = acl.load(data, **_SETTINGS[zlib.crc32(data) % len(_SETTINGS)])
         except acl.ModelError:
             return
         self._models += 1
@@ -93,6 +101,7 @@ def main() -> None:
         "max_total_time": round(60 * arguments.minutes),
         "rss_limit_mb": MEMORY_CAP_MIB,
         "timeout": HANG_SECONDS,
+        "report_slow_units": HANG_SECONDS,
         "max_len": 2**14,
         "artifact_prefix": f"{folder}/fault-",
         "print_final_stats": 1,

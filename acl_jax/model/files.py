@@ -3,6 +3,10 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
 
 from acl_jax.core.errors import ModelError, require
 from acl_jax.core.files import atomic_file
@@ -62,9 +66,18 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     ...     acl.load(f"{folder}/softmax.tflite")(np.zeros((1, 2), np.float32)).tolist()
     [[0.5, 0.5]]
     """
-    data = write(to_record(compiled_graph(model).source))
+    compiled = compiled_graph(model)
+    require(
+        all(map(_same_values, jax.tree.leaves(model), compiled.leaves)),
+        "the model's leaves were changed, and packed weights cannot be saved; change those of model.trainable()",
+    )
+    data = write(to_record(compiled.source))
     with atomic_file(path) as file:
         file.write(data)
+
+
+def _same_values(leaf: Any, original: Any) -> bool:
+    return leaf is original or np.array_equal(leaf, original, equal_nan=True)
 
 
 def _contents(path: Path) -> bytes:

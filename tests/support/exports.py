@@ -64,7 +64,7 @@ class Maker(acl.GraphBuilder):
 
 ACTIVATIONS = [
     *map(acl.Activation, ["identity", "relu", "relu6", "soft_relu", "elu", "gelu", "swish", "hard_swish"]),
-    *map(acl.Activation, ["logistic", "tanh", "abs", "square"]),
+    *map(acl.Activation, ["gelu_tanh", "logistic", "tanh", "abs", "square"]),
     acl.Activation("bounded_relu", 2),
     acl.Activation("lu_bounded_relu", 1, -1),
     acl.Activation("lu_bounded_relu", 1.5, -0.5),
@@ -80,6 +80,7 @@ def _each_activation(m):
     x = m.x(1, 64)
     results = [m.activation(x, function, out_quant=m.q(0.02)) for function in ACTIVATIONS]
     fixed = {"logistic": m.q(1 / 256, -128), "tanh": m.q(1 / 128, 0), acl.Activation("bounded_relu", 2): None}
+    results.append(m.activation(m.x(1, 9, low=10), "sqrt"))
     return results + [m.activation(x, function, out_quant=quant) for function, quant in fixed.items()]
 
 

@@ -6,11 +6,13 @@ import struct
 import tracemalloc
 import zipfile
 from dataclasses import replace
+from itertools import product
 
 import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 
 import acl_jax as acl
 from acl_jax.core import limits
@@ -18,7 +20,7 @@ from acl_jax.tflite.packed import packed_files, with_packed_files
 from acl_jax.tflite.reader import read
 from acl_jax.tflite.records import ModelRecord, OperatorRecord, QuantizationRecord, SignatureRecord, TensorRecord
 from acl_jax.tflite.writer import write
-from tests.support.exports import saved
+from tests.support.exports import ARITHMETIC, MOVEMENT, saved
 from tests.support.litert import LiteRT
 
 
@@ -112,6 +114,7 @@ DAMAGE = {
     "takes 3 bytes, got 2": with_tensor(1, shape=(3,)),
     "tensor 0: shape": with_tensor(0, shape=(-7, 2)),
     "input 1 is missing": with_operator(inputs=(0,)),
+    "it takes 2 inputs, not 3": with_operator(inputs=(0, 1, 1)),
     "same type": with_tensor(1, type="UINT8"),
     "fused_activation_function must be one of": with_operator(options={"fused_activation_function": 99}),
     "tensor 2 is read before it is written": with_operator(inputs=(0, 2)),
@@ -221,16 +224,20 @@ PAST_LIMITS = {
 }
 
 
-@pytest.mark.parametrize("message", PAST_LIMITS)
-def test_a_limit_refuses_before_the_allocation(message):
-    file = PAST_LIMITS[message]()
+def peak_bytes_of_refusal(file, message):
+    load = acl.load  # Imported on first use, which must not be measured.
     tracemalloc.start()
     try:
         with pytest.raises(acl.ModelError, match=message):
-            acl.load(file)
-        assert tracemalloc.get_traced_memory()[1] < 8 * limits.MIB
+            load(file)
+        return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("message", PAST_LIMITS)
+def test_a_limit_refuses_before_the_allocation(message):
+    assert peak_bytes_of_refusal(PAST_LIMITS[message](), message) < 8 * limits.MIB
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):
@@ -266,3 +273,35 @@ def test_bad_packed_files_are_refused_only_when_they_are_wanted():
         assert acl.load(write(ADD) + packed).outputs[0].name == "y"
         with pytest.raises(acl.ModelError, match=message):
             unpacked(write(ADD) + packed)
+
+
+def test_an_archive_damaged_anywhere_gives_files_or_a_model_error():
+    archive, refused = zipped({"labels.txt": b"cat\n" * 9, "é": b"1"}, zipfile.ZIP_DEFLATED), 0
+    record = read(write(ADD))
+    for position, value in product(range(len(archive)), (0, 1, 0x80, 0xFF)):
+        damaged = archive[:position] + bytes([value]) + archive[position + 1 :]
+        try:
+            write(replace(record, data=record.data + damaged))
+        except acl.ModelError:
+            refused += 1
+    assert refused > len(archive)
+
+
+def with_detection_options(**changes):
+    record = read(saved(ARITHMETIC["detection"]))
+    options = flexbuffers.Loads(record.operators[0].custom_options) | changes
+    return write(with_operator(record, custom_options=bytes(flexbuffers.Dumps(options))))
+
+
+HUGE = 2**27
+COUNTS = {
+    "unstack": lambda: write(with_tensor(0, with_options(MOVEMENT["unstack"], num=HUGE), shape=(2, HUGE))),
+    "detections": lambda: with_detection_options(max_detections=HUGE),
+    "classes": lambda: with_detection_options(num_classes=HUGE),
+    "classes for each detection": lambda: with_detection_options(max_classes_per_detection=HUGE),
+}
+
+
+@pytest.mark.parametrize("case", COUNTS)
+def test_a_huge_count_is_refused_before_anything_is_counted_out(case):
+    assert peak_bytes_of_refusal(COUNTS[case](), None) < 8 * limits.MIB

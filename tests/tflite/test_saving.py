@@ -4,6 +4,7 @@ import io
 import zipfile
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -125,6 +126,13 @@ def test_parts_that_cannot_be_kept_stop_the_save(tmp_path):
     with pytest.raises(acl.UnsupportedError, match=r"without losing .* the options of BUCKETIZE"):
         resaved(model, tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_whose_leaves_were_changed_is_not_saved_with_the_old_ones(tmp_path):
+    model = acl.load(write(SHARING))
+    assert resaved(jax.device_put(model), tmp_path) == resaved(model, tmp_path)
+    with pytest.raises(acl.ValidationError, match="leaves were changed"):
+        resaved(jax.tree.map(lambda leaf: leaf * 2, model), tmp_path)
 
 
 def test_exchanged_arguments_are_refused(tmp_path):

@@ -19,16 +19,16 @@ from acl_jax.tflite.lowering.site import Site
 from acl_jax.tflite.schema import enum_numbers
 
 FUSED_OPTION = "fused_activation_function"
-_CLAMPS = {(0, np.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
+_CLAMPS: dict[tuple[float, float] | None, str] = {(0, np.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 _OPERATORS = {
     Activation(name): name.upper()
     for name in ("abs", "elu", "gelu", "hard_swish", "logistic", "sqrt", "square", "tanh")
-}
+} | {Activation("gelu_tanh"): "GELU"}
 
 
 def fused_number(function: Activation) -> int:
     """The schema's number for an activation that an operator can apply itself; for any other, that of none."""
-    return enum_numbers("ActivationFunctionType")[_CLAMPS.get(function.bounds or (np.nan, np.nan), "NONE")]
+    return enum_numbers("ActivationFunctionType")[_CLAMPS.get(function.bounds, "NONE")]
 
 
 def emit_activated(site: Site, code: str, *inputs: Stored | None, activation: ActivationLike, **options: Any) -> Stored:
@@ -105,6 +105,8 @@ def _has_quantized_operator(function: Activation, x: TensorInfo, output: TensorI
             return output.quant == _fixed_quant(output, 1 / 256, -128)
         case "TANH":
             return output.quant == _fixed_quant(output, 1 / 128, 0)
+        case "ELU" | "GELU":
+            return x.dtype == np.int8
         case "HARD_SWISH":
             return x.quant.scale / 128 < output.quant.scale
     return function.name == "leaky_relu"
@@ -113,7 +115,8 @@ def _has_quantized_operator(function: Activation, x: TensorInfo, output: TensorI
 def _own_operator(draft: Draft, x: Stored, function: Activation, output: TensorInfo) -> Stored:
     if function.name == "leaky_relu":
         return draft.emit("LEAKY_RELU", [x], output, alpha=function.a)
-    return draft.emit(_OPERATORS[function], [x], output)
+    options = {"approximate": True} if function.name == "gelu_tanh" else {}
+    return draft.emit(_OPERATORS[function], [x], output, **options)
 
 
 def _clamped(draft: Draft, x: Stored, bounds: tuple[float, float]) -> Stored:

@@ -23,7 +23,7 @@ def slice_(site: Site, *, start: Bounds, stop: Bounds, step: Bounds | None = Non
     )
     require(site.output.size, "a file cannot have an empty slice")
     picked = [indices if len(indices) > 1 else range(indices[0], indices[0] + 1) for indices in picked]
-    output = replace(site.output, shape=[len(indices) for indices in picked])
+    output = replace(site.output, shape=tuple(map(len, picked)))
     starts = draft.integers([indices.start for indices in picked])
     if all(indices.step == 1 for indices in picked):
         part = draft.emit("SLICE", [x, starts, draft.integers(output.shape)], output)

@@ -33,5 +33,5 @@ def sliding_options(geometry: Geometry, padding: str) -> dict[str, Any]:
 
 def pad_image(draft: Draft, x: Stored, padding: Padding, value: Any = None) -> Stored:
     widths = layouts.arrange(layouts.NHWC, (0, 0), H=padding[0], W=padding[1])
-    shape = [size + sum(pair) for size, pair in zip(x.info.shape, widths, strict=True)]
+    shape = tuple(size + sum(pair) for size, pair in zip(x.info.shape, widths, strict=True))
     return padded(draft, x, widths, replace(x.info, shape=shape), value)

@@ -45,17 +45,14 @@ def conv2d_transpose(site: Site, **_: Any) -> Stored:
     x, w = draft.retyped(site.operand(), dtype), _transposed_weights(site, dtype)
     batch, height, width, channels = output.shape
     crops = [span.reach - 1 - span.before for span in layer.geometry.spans]
-    forward = Geometry((height, width), w.info.shape[1:3], layer.upsampling)
+    rows, cols = layer.geometry.spans
+    forward = Geometry((height, width), (rows.reach, cols.reach), layer.upsampling)
     same = replace(forward, padding=resolve_padding("SAME", forward))
     if same.output == x.info.shape[1:3] and crops == [span.before for span in same.spans]:
         padding, size, crops = "SAME", forward.size, [0, 0]
     else:  # Compute the whole result, and crop it.
         padding = "VALID"
-        rows, cols = (
-            max(span.size + span.reach - 1, crop + length)
-            for span, crop, length in zip(layer.geometry.spans, crops, forward.size, strict=True)
-        )
-        size = rows, cols
+        size = max(rows.size + rows.reach - 1, crops[0] + height), max(cols.size + cols.reach - 1, crops[1] + width)
     whole, fused = replace(output, shape=(batch, *size, channels)), fused_number(layer.activation)
     inputs = [draft.integers(whole.shape), w, x, _bias(site, x.info, w.info, channels)]
     options = sliding_options(forward, padding) | {FUSED_OPTION: fused}
