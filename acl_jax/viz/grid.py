@@ -60,7 +60,8 @@ def checked_position(at: object, shape: Sequence[int]) -> tuple[int, ...]:
 
 def number(value: Any) -> str:
     """A stored value in few characters; an integer in full."""
-    return str(int(value)) if value.dtype.kind in "biu" else f"{float(value):.3g}"
+    is_short_integer = float(value).is_integer() and abs(float(value)) < 1e6
+    return str(int(value)) if value.dtype.kind in "biu" or is_short_integer else f"{float(value):.3g}"
 
 
 def grid(title: str, rows: Axis, columns: Axis, cell: Callable[[int, int], Cell], box: Box | None = None) -> Panel:

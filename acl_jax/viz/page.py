@@ -88,7 +88,7 @@ class Page:
 
 def write(axes: Axes, x: float, y: float, text: str, **style: Any) -> None:
     """Plain text: a `$` in it starts no formula."""
-    defaults = {"ha": "center", "va": "center", "size": SMALL, "color": INK}
+    defaults: dict[str, Any] = {"ha": "center", "va": "center", "size": SMALL, "color": INK}
     axes.text(x, y, text, parse_math=False, **defaults | style)
 
 

@@ -60,7 +60,7 @@ def _first_image(x: Operand, layout: str) -> np.ndarray:
 def _steps(plan: Plan) -> Panel:
     operands = [jax.ShapeDtypeStruct(info.shape, info.dtype) for info in plan.inputs]
     results = jax.eval_shape(plan.trace, *operands)
-    boxes = [("x", _summary(plan.inputs[0])), *((name, _summary(info_of(name, results[name]))) for name in plan.steps)]
+    boxes = [("x", _summary(plan.inputs[0])), *((name, _result(name, results[name])) for name in plan.steps)]
     widths = [0.2 + CHARACTER * max(len(name) * 1.1, *map(len, text.splitlines())) for name, text in boxes]
     total = sum(widths) + _ARROW * len(plan.steps)
 
@@ -77,6 +77,12 @@ def _steps(plan: Plan) -> Panel:
         axes.set_axis_off()
 
     return Panel(draw, total, _HEIGHT, NO_MARGINS)
+
+
+def _result(step: str, result: Any) -> str:
+    if isinstance(result, list):  # The phases of a transposed convolution.
+        return f"{len(jax.tree.leaves(result))} arrays"
+    return _summary(info_of(step, result))
 
 
 def _summary(info: TensorInfo) -> str:
