@@ -59,6 +59,7 @@ class Plan:
 
     @cached_property
     def recipe(self) -> Recipe:
+        """The code of the steps, and what they need. Its form is internal."""
         return METHODS[self.layer.name][self.method].recipe(self.layer)
 
     @property

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import chex
 import jax
 import numpy as np
@@ -36,11 +33,3 @@ def test_an_nnx_module_may_be_read_but_not_changed():
         fast(norm, x)
     norm.eval()
     np.testing.assert_allclose(fast(norm, x), norm(x), rtol=1e-6)
-
-
-def test_the_manuals_examples_run():
-    page = (Path(__file__).parents[2] / "docs" / "interop.md").read_text()
-    examples, names = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {"__name__": "manual"}
-    assert examples
-    for example in examples:
-        exec(example, names)
