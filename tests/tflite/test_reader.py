@@ -205,6 +205,12 @@ def conv3d(m):
     return m.conv3d(m.x(1, 3, 3, 3, 1), m.w(2, 2, 2, 1, 1), padding="SAME")
 
 
+def with_vast_weights():
+    """As an input, they take no room in the file."""
+    record = read(saved(lambda m: m.conv2d(m.x(1, 2, 2, 1), m.x(1, 3, 3, 1), padding="SAME", weights_layout="OHWI")))
+    return with_tensor(1, record, shape=(1, 2**14, 2**14, 1))
+
+
 PAST_LIMITS = {
     "100,001 operators": with_many_operators,
     "far more than its": with_one_name_for_all,
@@ -214,6 +220,9 @@ PAST_LIMITS = {
     "tensor 2 of shape": lambda: write(with_tensor(0, shape=(2**29 + 1, 1))),
     "computed up to here": lambda: write(chain(17, (2**30,))),
     "bytes of constants": lambda: write(chain(1025, (1,), bytes(2**22))),
+    "2147483647x1 pixels of each": lambda: write(with_options(lambda m: m.up(), stride_h=2**31 - 1)),
+    "times its 1,000 taps": lambda: write(with_options(lambda m: m.up((1000, 1, 1, 4)), stride_h=10_000)),
+    "window has 268,435,456 taps": lambda: write(with_vast_weights()),
     "window has 20,000 taps": lambda: write(with_options(pool, filter_width=20_000)),
     "its padded input": lambda: write(
         with_options(lambda m: m.conv(padding="SAME"), dilation_h_factor=30_000, dilation_w_factor=30_000)
