@@ -76,9 +76,10 @@ def check(record):
             operands = (*operands[: kernel.activations], kernel.pack(*operands[kernel.activations :]))
         return jax.tree.leaves(kernel.run(*operands))
 
-    types = jax.eval_shape(run, *(jax.ShapeDtypeStruct(info.shape, info.dtype) for info in graph.input_infos(node)))
-    expected = [(info.shape, jax.dtypes.canonicalize_dtype(info.dtype)) for info in kernel.outputs]
-    assert [(each.shape, each.dtype) for each in types] == expected
+    def as_held(infos):
+        return [jax.ShapeDtypeStruct(info.shape, jax.dtypes.canonicalize_dtype(info.dtype)) for info in infos]
+
+    assert as_held(jax.eval_shape(run, *as_held(graph.input_infos(node)))) == as_held(kernel.outputs)
     return True
 
 
