@@ -122,7 +122,7 @@ def stripes(rng, count):
 
 def test_a_real_model_learns_a_new_task_that_litert_then_solves(tmp_path):
     path, rng = data.path("models/mlperf_vww_int8.tflite"), np.random.default_rng(0)
-    params, steps = acl.load(path).trainable(logits=True), 60
+    params, steps = acl.load(path).trainable(logits=True), 50
     optimizer = optax.adam(optax.cosine_decay_schedule(1e-3, steps))
 
     @jax.jit

@@ -69,15 +69,20 @@ def test_a_network_of_many_kinds_runs_in_litert_with_our_bits(tmp_path):
     assert kinds(model).count("dequantize") == 1
 
 
-def test_a_float_file_with_half_precision_weights(tmp_path):
-    float_model = acl.load(data.path("models/blazeface_short_fp16.tflite"))
-    photo = acl.read_image(data.path("models/photos/astronaut.png"), float_model.inputs[0])
-    model = acl.quantize_model(float_model, [photo])
-    assert not {"quantize", "dequantize"} & set(kinds(model))
+def test_a_float_file_keeps_its_answer(tmp_path):
+    float_model = acl.load(data.path("models/mlperf_resnet8_float.tflite"))
+    cat = acl.read_image(data.path("models/photos/chelsea.png"), float_model.inputs[0], mean=0, std=1)
+    model = acl.quantize_model(float_model, [cat])
+    assert kinds(model) == kinds(acl.load(data.path("models/mlperf_resnet8_int8.tflite")))
     acl.save(model, tmp_path / "int8.tflite")
-    _, scores = LiteRT(tmp_path / "int8.tflite")(model.inputs[0].quantize(photo))
-    _, expected = LiteRT(data.path("models/blazeface_short_fp16.tflite"))(photo)
-    assert scores.ravel()[expected.argmax()] == scores.max()
+    (scores,) = LiteRT(tmp_path / "int8.tflite")(model.inputs[0].quantize(cat))
+    assert scores.argmax() == 3
+
+
+def test_half_precision_weights_are_quantized_too():
+    g = acl.GraphBuilder()
+    y = g.fully_connected(g.input(acl.TensorInfo((1, 2), np.float32)), g.dequantize(np.float16([[1], [-2]])))
+    assert kinds(acl.quantize_model(acl.Model(g.build(y)), [np.eye(2, dtype=np.float32)])) == ["fully_connected"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tests.support.litert import LiteRT, assert_matches
 
 def test_quantized_resnet18_keeps_its_answers_and_runs_in_litert(tmp_path):
     photos = sorted(data.path("models/photos").iterdir())
-    example = pytest.importorskip("examples.resnet18", reason="needs the extra acl-jax[examples]")
+    example = pytest.importorskip("examples.resnet18", reason="needs the extra 'examples'")
     try:
         weights = example.fetch_weights()
     except OSError as error:

@@ -74,8 +74,8 @@ class _Converter:
             options["value"] = int(self.tensors[node.outputs[0]].quantize(options["value"]))
         if node.kind in WEIGHTED_KINDS:
             return replace(node, inputs=self._layer_inputs(node, floats[0]), options=options)
-        forms = {tensor: self._form(tensor, shared or self._quant(tensor)) for tensor in floats}
-        return replace(node, inputs=tuple(forms.get(tensor, tensor) for tensor in node.inputs), options=options)
+        inputs = [self._form(t, shared or self._quant(t)) if t is not None and t in floats else t for t in node.inputs]
+        return replace(node, inputs=tuple(inputs), options=options)
 
     def _layer_inputs(self, node: Node, x: int) -> tuple[int | None, ...]:
         (w, bias), x_quant = weights_and_bias(node), self._quant(x)
