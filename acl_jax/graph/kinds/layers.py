@@ -78,13 +78,14 @@ def pool2d(
         plan = replace(plan, layer=replace(plan.layer, padding_was_input=True))
     output, bounds = context.output(plan.output), as_activation(activation).bounds
     require(bounds, f"a pool's activation must be a ReLU, got {activation!r}")
+    quant = single_quant("the output", output) if activation is not None and output.dtype in INTEGER_TYPES else None
 
     def run(x: Any) -> Any:
         pooled = PreparedLayer(plan, None)(x)
         if activation is None:
             return pooled
-        if output.dtype in INTEGER_TYPES:
-            return pooled.clip(*clamp_range(bounds, single_quant("the output", output), output.dtype))
+        if quant:
+            return pooled.clip(*clamp_range(bounds, quant, output.dtype))
         return as_activation(activation)(pooled)
 
     return Kernel((output,), run, batched=True, plan=plan)
