@@ -133,6 +133,13 @@ def test_damage_is_described(message):
         acl.load(write(DAMAGE[message]))
 
 
+def test_a_pool_that_could_not_apply_its_activation_is_refused_when_it_is_loaded():
+    record = read(saved(lambda m: m.pool2d(m.nhwc(), "max", 2, activation="relu"), "uint8"))
+    unquantized = replace(record, tensors=tuple(replace(tensor, quantization=None) for tensor in record.tensors))
+    with pytest.raises(acl.ModelError, match="needs a quantization"):
+        acl.load(write(unquantized), optimize=False)
+
+
 EDITS = {
     "schema version must be 3, got 4": lambda model, _: setattr(model, "version", 4),
     "no subgraph": lambda model, _: setattr(model, "subgraphs", []),
