@@ -1,16 +1,14 @@
 """Whole int8 networks on a GPU, beside PyTorch in fp16: channels last, batch norm folded, and as a CUDA graph.
 
-python -m bench.gpu_networks [NETWORK ...]
+python -m bench.gpu_networks [--only NETWORK]
 """
 
+import argparse
 import os
-import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
-from unittest import mock
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs memory too.
 
@@ -21,15 +19,14 @@ import torchvision
 from torch.fx.experimental.optimization import fuse
 
 import acl_jax as acl
-from acl_jax.kernels.mosaic import hardware
 from bench import seeded_networks
 from bench.timing import DATA, machine, print_table, race
 
 # Our model, and torchvision's name for the same architecture.
-NETWORKS: dict[str, tuple[Callable[[], acl.Model], str]] = {
+NETWORKS: dict[str, tuple[Callable[..., acl.Model], str]] = {
     "MobileNetV2 int8": (partial(acl.load, DATA / "models/mobilenet_v2_1.0_224_int8.tflite"), "mobilenet_v2"),
     "MobileNetV2 uint8": (partial(acl.load, DATA / "models/mobilenet_v2_1.0_224_uint8.tflite"), "mobilenet_v2"),
-    "ResNet-50 int8": (lambda: acl.Model(seeded_networks.resnet(50)), "resnet50"),
+    "ResNet-50 int8": (lambda **options: acl.Model(seeded_networks.resnet(50), **options), "resnet50"),
 }
 BATCH, HOST_BATCH = 256, 2048
 QUEUED = 10  # Calls that are made without waiting, as a pipeline would.
@@ -89,31 +86,29 @@ def measure(name: str) -> tuple[list[list], list]:
     result = jax.block_until_ready(model(x))
     compile_seconds = time.perf_counter() - start
 
-    with mock.patch.object(hardware, "is_proven", return_value=False):  # What any other GPU gets.
-        plain = make()
-    with ThreadPoolExecutor() as threads:  # Each of these is another compilation.
-        others = [threads.submit(*call) for call in ((plain, x), (model, x[:1]), (model, on_host))]
-    for other in others:
-        samples = min(len(other.result()), BATCH)
-        np.testing.assert_array_equal(other.result()[:samples], result[:samples], strict=True)
-    megabytes = device_megabytes(model, x)
+    on_cpu = make(backends=["cpu"])(jax.device_put(on_host[BATCH - 1 : BATCH], jax.devices("cpu")[0]))
+    np.testing.assert_array_equal(result[-1:], on_cpu, strict=True)
+    np.testing.assert_array_equal(model(x[:1]), result[:1], strict=True)
+    np.testing.assert_array_equal(model(on_host)[:BATCH], result, strict=True)
 
     comparisons = [[name, len(batch), *against_pytorch(model, batch, architecture)] for batch in (x, x[:1])]
-    rivals = {"device": lambda: model(x), "host": lambda: np.asarray(model(on_host)), "plain": lambda: plain(x)}
-    times = race(rivals, rounds=3)
-    rates = [BATCH / times["device"], HOST_BATCH / times["host"], BATCH / times["plain"]]
-    return comparisons, [name, *rates, megabytes, compile_seconds]
+    times = race({"device": lambda: model(x), "host": lambda: np.asarray(model(on_host))}, rounds=3)
+    rates = [BATCH / times["device"], HOST_BATCH / times["host"]]
+    return comparisons, [name, *rates, device_megabytes(model, x), compile_seconds]
 
 
 def main() -> None:
-    comparisons, details = zip(*map(measure, sys.argv[1:] or NETWORKS), strict=True)
-    print(f"{machine()}; PyTorch {torch.__version__}\n")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", choices=NETWORKS, action="append", help="a network; by default, all")
+    names = parser.parse_args().only or NETWORKS
+    print(f"{machine()}; PyTorch {torch.__version__}")
     times = ["acl_jax (ms)", "PyTorch (ms)", "Ratio"]
-    header = ["Network", "Batch", *times, *(f"Queued: {column}" for column in times)]
-    print_table(header, (row for rows in comparisons for row in rows))
-    print()
-    rates = ["Images/s", "From host memory", "Plain XLA forms"]
-    print_table([f"Batch {BATCH}", *rates, "Device memory (MB)", "Load and compile (s)"], details)
+    costs = ["Images/s", "From host memory", "Device memory (MB)", "Load and compile (s)"]
+    for comparisons, details in map(measure, names):
+        print()
+        print_table(["Network", "Batch", *times, *(f"Queued: {column}" for column in times)], comparisons)
+        print()
+        print_table([f"Batch {BATCH}", *costs], [details])
 
 
 if __name__ == "__main__":
