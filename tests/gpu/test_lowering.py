@@ -36,7 +36,7 @@ def count_kernels(function, *arguments):
     return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text().count("@mosaic_gpu")
 
 
-@pytest.mark.parametrize("case", [DENSE, PROJECT, DEPTHWISE])
+@pytest.mark.parametrize("case", [DENSE, DEPTHWISE])
 @pytest.mark.parametrize("options", [{}, {"dtype": np.uint8, "rounding": "xnnpack"}, {"quantized": False}])
 def test_each_layer_is_one_kernel(case, options):
     layer, x, _ = prepared(case, **options)

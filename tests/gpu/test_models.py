@@ -53,7 +53,7 @@ def test_outputs(path, batch):
     assert_outputs_match(ours, LiteRT(path).each_sample(samples), picks)
 
 
-@pytest.mark.parametrize("name", ["mcunet_detection_int8", "mlperf_resnet8_int8"])
+@pytest.mark.parametrize("name", ["mlperf_kws_dscnn_int8", "mlperf_resnet8_int8"])
 def test_fused_layers_keep_every_bit(device, name):
     path = data.path(f"models/{name}.tflite")
     model = acl.load(path, backends=["gpu"])

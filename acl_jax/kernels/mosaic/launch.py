@@ -36,8 +36,12 @@ def launch(kernel: Kernel, *inputs: Any) -> Any:
         *arrays, shared = refs
         kernel.body(Thread(shared), *map(pointer_to, arrays))
 
+    # From JAX 0.12, inline code must say that it does not write to its inputs.
+    read_only: dict[str, Any] = {"write": False} if hasattr(plgpu.RefType(), "write") else {}
+    types = [plgpu.RefType(**read_only)] * len(inputs) + [plgpu.RefType()] * 2
+
     def body(*refs: Any) -> None:
-        plgpu.inline_mgpu(arg_types=[plgpu.RefType()] * len(refs))(per_thread)(*refs)
+        plgpu.inline_mgpu(arg_types=types)(per_thread)(*refs)
 
     with jax.enable_x64(False):
         return plgpu.kernel(

@@ -1,5 +1,6 @@
 """The rules that choose tile sizes. Their constants come from timing a few hundred choices on an H200."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
@@ -25,14 +26,12 @@ def plan_convolution(layer: Layer, batch: int, residual: ResidualForm | None = N
     if layer.geometry.kernel == (1, 1) and layer.depth % 128 == 0 and layer.outputs <= 128:
         depth = 128  # Such a layer is bound by memory, which serves whole cache lines best.
     for rows, slab in [(64, widest), (32, widest), (32, min(widest, 32)), (16, min(widest, 32)), (16, 16)]:
-        across = max(
-            count for count in (1, 2, 4) if count == 1 or round_up(layer.outputs, widest) % (count * slab) == 0
-        )
+        across = math.gcd(4, round_up(layer.outputs, widest) // slab)
         tiles = convolution.Tiles(rows, slab, 4 // across, across, depth, stages=3)
         plan = Convolution(layer, batch, tiles, residual)
         if plan.kernel().blocks >= count_multiprocessors():
             return plan
-    # So few blocks spend their time waiting for memory, so they fetch further ahead.
+    # With so few blocks the time goes in waiting for memory, so they fetch further ahead.
     return replace(plan, tiles=replace(tiles, depth=128, stages=8 // layer.planes)) if layer.depth >= 256 else plan
 
 
