@@ -11,10 +11,10 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kernel import Context, Kernel
 from acl_jax.graph.kinds import kernel_of
-from acl_jax.kernels.mosaic.residual import Residual
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.methods.mosaic import Fusion
 from acl_jax.ops.weighted import WeightedLayer
+from acl_jax.quant.plane import Plane
 from acl_jax.quant.rounding import Rounding
 
 # Beyond these, a pointwise layer is faster as a kernel of its own, which shares its weights among more pixels.
@@ -106,7 +106,7 @@ class _Finder:
             run.pop()
         return run
 
-    def _residual(self, add: Node, source: Node) -> Residual | None:
+    def _residual(self, add: Node, source: Node) -> Plane | None:
         if add.kind != "add" or any(tensor in self.graph.constants for tensor in add.inputs):
             return None
         order = 1 if add.inputs[0] in source.outputs else -1
@@ -114,10 +114,9 @@ class _Finder:
         result = self.graph.tensors[add.outputs[0]]
         if not (own and other and own.quant and other.quant and result.quant and own.shape == other.shape):
             return None
-        codes = np.arange(np.iinfo(own.dtype).min, np.iinfo(own.dtype).max + 1).astype(own.dtype)
-        table = kernel_of(add, self.graph, self.rounding).run(*np.meshgrid(codes, codes, indexing="ij")[::order])
+        run = kernel_of(add, self.graph, self.rounding).run
         slopes = own.quant.scale / result.quant.scale, other.quant.scale / result.quant.scale
-        return Residual.fit(np.asarray(table), slopes)
+        return Plane.fit(lambda *pair: run(*pair[::order]), slopes, own.dtype)
 
     def _flip_before(self, node: Node) -> Node | None:
         """A conversion between int8 and uint8 that changes no real value. The kernels read either type."""

@@ -30,7 +30,7 @@ def count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def compiled_for_cpu(program: Program, *, one_core: bool) -> Callable[..., Any]:
+def compiled_for_cpu(program: Program, *, one_core: bool) -> jax.stages.Wrapped:
     """The program with its weights as constants, so that a call passes only its inputs."""
     return jax.jit(partial(program.outputs, program.weights), compiler_options=_compiler_options(one_core))
 
@@ -104,7 +104,7 @@ def _threads() -> ThreadPoolExecutor:
 def _compiler_options(one_core: bool) -> dict[str, Any]:
     # The first pass would drop our barriers before fusion, as JAX 0.10 does.
     skipped_passes = ["cse_barrier_expander", *(["cpu-parallel-task-assigner"] if one_core else [])]
-    options = {"xla_disable_hlo_passes": ",".join(skipped_passes), "xla_cpu_prefer_vector_width": 512}
+    options: dict[str, Any] = {"xla_disable_hlo_passes": ",".join(skipped_passes), "xla_cpu_prefer_vector_width": 512}
     try:
         jax.jit(lambda: ()).lower().compile(options)
     except jax.errors.JaxRuntimeError:  # They are only for speed, and a later XLA may not know them.

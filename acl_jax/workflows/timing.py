@@ -32,9 +32,8 @@ def time_model(model: Model, batch: int, seconds: float) -> Timing:
     batch = batch if takes_any_batch(model.inputs) else 1
     one, many = noise(model.inputs), noise(model.inputs, batch)
     first_call = _seconds(lambda: model(*one))
-    latency = _median_seconds(lambda: model(*one), seconds)
-    jax.block_until_ready(model(*many))
-    return Timing(first_call - latency, latency, batch, batch / _median_seconds(lambda: model(*many), seconds))
+    latency = median_seconds(lambda: model(*one), seconds)
+    return Timing(first_call - latency, latency, batch, batch / median_seconds(lambda: model(*many), seconds))
 
 
 def node_seconds(model: Model, calls: int = 10) -> list[tuple[Node, float]]:
@@ -90,8 +89,10 @@ def _seconds(run: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def _median_seconds(run: Callable[[], Any], seconds: float) -> float:
-    times, end = [_seconds(run)], time.perf_counter() + seconds
+def median_seconds(run: Callable[[], Any], seconds: float) -> float:
+    """The median time of a call, over about `seconds` after a first call that may compile."""
+    _seconds(run)
+    end, times = time.perf_counter() + seconds, [_seconds(run)]
     while time.perf_counter() < end:
         times.append(_seconds(run))
     return statistics.median(times)

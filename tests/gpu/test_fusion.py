@@ -6,7 +6,6 @@ import pytest
 
 import acl_jax as acl
 from acl_jax.kernels.mosaic import tiles
-from acl_jax.kernels.mosaic.residual import Residual
 from acl_jax.model import gpu
 from acl_jax.model.model import compiled_graph
 from tests.support import oracles
@@ -79,14 +78,6 @@ def test_only_a_conversion_that_changes_no_value_is_dropped(device, offset, node
     net.dtype, quant = np.int8, acl.Quantization(0.05, net.x.info.zero_point - offset)
     converted = net.builder.quantize(net.x, out_quant=quant, dtype=np.int8)
     assert net.check(net.layer(net.layer(converted, 16), 16, 3, stride=2)) == nodes
-
-
-def test_a_residual_is_fitted_exactly_or_not_at_all():
-    own, other = np.meshgrid(np.arange(-128, 128), np.arange(-128, 128), indexing="ij")
-    table = np.floor(0.37 * own + 0.81 * other + 3.2071).clip(-20, 127).astype(np.int8)
-    np.testing.assert_array_equal(Residual.fit(table, (0.37, 0.81)).on_arrays(own, other), table)
-    table[150, 140] += 1
-    assert Residual.fit(table, (0.37, 0.81)) is None
 
 
 @pytest.mark.parametrize("place", [np.asarray, jax.device_put], ids=["host", "device"])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from acl_jax.quant.plane import as_plane
+from acl_jax.quant.plane import Plane
 from tests.support import oracles
 
 
@@ -19,13 +19,18 @@ def litert_add(a_scale, b_scale, out_scale, dtype):
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 @pytest.mark.parametrize(
-    ("scales", "is_plane"),
-    [((0.03137, 0.017193, 0.040211), True), ((0.9, 0.0013, 0.25), True), ((1.0, 0.5, 2.0), False)],
-    ids=["usual", "lopsided", "ties-away-from-zero"],
+    "scales", [(0.03137, 0.017193, 0.040211), (0.9, 0.0013, 0.25), (1.0, 0.5, 2.0)], ids=["usual", "lopsided", "ties"]
 )
-def test_it_has_the_same_bits_for_every_pair(scales, is_plane, dtype):
+def test_it_has_the_same_bits_for_every_pair(scales, dtype):
     exact = litert_add(*scales, dtype)
-    cheap = as_plane(exact, (scales[0] / scales[2], scales[1] / scales[2]), np.dtype(dtype))
+    plane = Plane.fit(exact, (scales[0] / scales[2], scales[1] / scales[2]), np.dtype(dtype))
     codes = np.arange(256, dtype=np.uint8).view(dtype)
-    np.testing.assert_array_equal(cheap(codes[:, None], codes), exact(codes[:, None], codes), strict=True)
-    assert (cheap is not exact) == is_plane
+    np.testing.assert_array_equal(plane(codes[:, None], codes), exact(codes[:, None], codes), strict=True)
+
+
+def test_one_wrong_pair_is_enough_to_refuse():
+    def exact(x, y):
+        return np.floor(0.37 * x + 0.81 * y + 3.2071).clip(-20, 127)
+
+    assert Plane.fit(exact, (0.37, 0.81), np.dtype(np.int8))
+    assert Plane.fit(lambda x, y: exact(x, y) + ((x == 22) & (y == 12)), (0.37, 0.81), np.dtype(np.int8)) is None

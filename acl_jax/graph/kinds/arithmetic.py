@@ -27,7 +27,7 @@ from acl_jax.kernels import rescale
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.quant.fixed_point import INT32_MAX, scale_by
 from acl_jax.quant.output_stage import clamp_range
-from acl_jax.quant.plane import as_plane
+from acl_jax.quant.plane import Plane
 
 _Binary = Callable[[Any, Any], Any]
 _Formula = Callable[[Any, float, Any, float, float], Any]  # (a's steps and scale, b's, the output's scale) to steps.
@@ -43,10 +43,10 @@ def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
 
     kernel = _arithmetic(context, a, b, operator.add, steps, activation)
     out_quant = kernel.outputs[0].quant
-    if not (a.dtype in INTEGER_TYPES and a.quant and b.quant and out_quant):
+    if context.platform is None or not (a.dtype in INTEGER_TYPES and a.quant and b.quant and out_quant):
         return kernel
     slopes = a.quant.scale / out_quant.scale, b.quant.scale / out_quant.scale
-    return replace(kernel, run=lambda x, y: as_plane(kernel.run, slopes, a.dtype)(x, y))
+    return replace(kernel, run=lambda x, y: (Plane.fit(kernel.run, slopes, a.dtype) or kernel.run)(x, y))
 
 
 def sub(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:

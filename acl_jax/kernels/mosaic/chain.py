@@ -15,8 +15,9 @@ from acl_jax.kernels.mosaic import launch, tiles
 from acl_jax.kernels.mosaic.block import Block, projection_slab
 from acl_jax.kernels.mosaic.convolution import packed_slab
 from acl_jax.kernels.mosaic.layer import Layer, pack_columns, pack_depthwise, pack_rows, pad_to, round_up
-from acl_jax.kernels.mosaic.residual import Residual, ResidualForm
+from acl_jax.kernels.mosaic.residual import ResidualForm, residual_terms
 from acl_jax.kernels.mosaic.widening import Widening
+from acl_jax.quant.plane import Plane
 
 MOST_BYTES = 2**30  # In a tensor of one launch, whose offsets are 32-bit.
 
@@ -29,7 +30,7 @@ class Chain:
     """
 
     layers: tuple[Layer, ...]
-    residual: Residual | None = None
+    residual: Plane | None = None
 
     @cached_property
     def sample_bytes(self) -> int:
@@ -90,9 +91,9 @@ class Chain:
         plan = tiles.plan_convolution(first, batch, self._form) if self._middle is None else self._block(batch)
         assert plan is not None
         x = _with_channels(x, first.geometry.size, first.inputs)
-        addend = (
-            [_with_channels(other, last.geometry.output, last.outputs), self.residual.terms] if self.residual else []
-        )
+        addend = []
+        if self.residual:
+            addend = [_with_channels(other, last.geometry.output, last.outputs), residual_terms(self.residual)]
         outputs = (self._widening.layer if self._widening else self.layers[-1]).outputs
         return launch.launch(plan.kernel(), x, *packed, *addend)[..., :outputs]
 
@@ -104,7 +105,7 @@ class Chain:
 
     @property
     def _form(self) -> ResidualForm | None:
-        return self.residual.form if self.residual else None
+        return ResidualForm(self.residual.clamp, self.residual.dtype) if self.residual else None
 
     @cached_property
     def _middle(self) -> int | None:

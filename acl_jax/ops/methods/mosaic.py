@@ -17,13 +17,13 @@ from acl_jax.kernels.mosaic import hardware
 from acl_jax.kernels.mosaic.chain import MOST_BYTES, Chain
 from acl_jax.kernels.mosaic.epilogue import LARGEST_RATIO
 from acl_jax.kernels.mosaic.layer import Layer as KernelLayer
-from acl_jax.kernels.mosaic.residual import Residual
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.dense import FullyConnected
 from acl_jax.ops.methods.gemm import FULLY_CONNECTED_GEMM, GEMM
 from acl_jax.ops.methods.shifted import SHIFTED
 from acl_jax.ops.recipe import Method, Recipe, Run, Step
 from acl_jax.ops.weighted import WeightedLayer
+from acl_jax.quant.plane import Plane
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Fusion:
     """
 
     layers: tuple[WeightedLayer, ...]
-    residual: Residual | None = None
+    residual: Plane | None = None
 
     @cached_property
     def chain(self) -> Chain:
@@ -74,7 +74,7 @@ class Fusion:
     def _plainly(self, packed: list, x: Any, other: Any = None) -> Any:
         for layer, weights in zip(self.layers, packed, strict=True):
             x = _run_plainly(layer.applied_to(x), x, weights)
-        return self.residual.on_arrays(x, other) if self.residual else x
+        return self.residual(x, other) if self.residual else x
 
 
 def _plain_recipe(layer: WeightedLayer) -> Recipe:

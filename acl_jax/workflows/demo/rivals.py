@@ -1,8 +1,7 @@
 """A model beside the same network on `lax`'s convolution."""
 
-import statistics
-import timeit
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ from acl_jax.graph.ir import Graph
 from acl_jax.model.model import Model, compiled_graph
 from acl_jax.model.nodes import CONVOLUTION_KINDS
 from acl_jax.model.straight_through import StraightThrough
+from acl_jax.workflows.timing import median_seconds
 
 _SECONDS = 0.2
 
@@ -26,7 +26,11 @@ def time_beside_lax(model: Model, images: np.ndarray) -> list[dict[str, Any]]:
     rivals["lax, float32"] = _on_lax(in_floats), model.inputs[0].dequantize(images)
     expected = model(images)
     return [
-        {"name": name, "exact": np.array_equal(rival(x), expected), "seconds": _median_seconds(rival, x)}
+        {
+            "name": name,
+            "exact": np.array_equal(rival(x), expected),
+            "seconds": median_seconds(partial(rival, x), _SECONDS),
+        }
         for name, (rival, x) in rivals.items()
     ]
 
@@ -37,10 +41,3 @@ def _on_lax(graph: Graph) -> Model:
         for node in graph.nodes
     ]
     return Model(replace(graph, nodes=tuple(nodes)), optimize=False)
-
-
-def _median_seconds(model: Model, x: np.ndarray) -> float:
-    """Of at least three calls, and more of quick ones."""
-    timer = timeit.Timer(lambda: jax.block_until_ready(model(x)))
-    times = timer.repeat(3, number=1)
-    return statistics.median(times + timer.repeat(int(_SECONDS // min(times)), number=1))
