@@ -3,7 +3,6 @@
 python -m bench.layers
 """
 
-from collections.abc import Iterator
 from functools import partial
 from statistics import geometric_mean
 from typing import Any
@@ -65,15 +64,9 @@ def measure(size: int, channels: int, outputs: int | None, kernel: int, stride: 
 
 
 def report(title: str, shapes: list[Any]) -> None:
-    rows: list[list[Any]] = []
-
-    def measured() -> Iterator[list[Any]]:
-        for shape in shapes:
-            rows.append(measure(*shape))
-            yield rows[-1]
-
     print(f"\n{title}, batch {BATCH}\n")
-    print_table(["Layer", "Method", "Ours, ms", "lax", "PyTorch", "Ours / lax", "Ours / PyTorch"], measured())
+    header = ["Layer", "Method", "Ours, ms", "lax", "PyTorch", "Ours / lax", "Ours / PyTorch"]
+    rows = print_table(header, (measure(*shape) for shape in shapes))
     over_lax, over_torch = ([row[column] for row in rows] for column in (-2, -1))
     print(f"\nOurs / lax: geometric mean {geometric_mean(over_lax):.3f}, worst {max(over_lax):.2f}")
     print(f"Ours / PyTorch: geometric mean {geometric_mean(over_torch):.2f}")

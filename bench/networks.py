@@ -1,9 +1,9 @@
 """Whole networks on a CPU, beside LiteRT's reference, optimised and XNNPACK kernels.
 
-python -m bench.networks [latency] [batch] [tiny]
+python -m bench.networks [latency] [batch] [tiny] [--chart docs/latency.png]
 """
 
-import sys
+import argparse
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from matplotlib.figure import Figure
 
 import acl_jax as acl
 from acl_jax.workflows.timing import noise
@@ -69,32 +70,54 @@ def throughput(name: str, data: bytes, *, samples: int, batches: Sequence[int]) 
     return [name, ours / samples * 1e6, seconds[way] / samples * 1e6, way, ours / seconds[way]]
 
 
-def report(title: str, header: Sequence[str], rows: Iterator[list[Any]]) -> None:
-    ratios = []
-
-    def noted() -> Iterator[list[Any]]:
-        for row in rows:
-            ratios.append(row[-1])
-            yield row
-
+def report(title: str, header: Sequence[str], rows: Iterator[list[Any]]) -> list[list[Any]]:
     print(f"\n{title}\n")
-    print_table([*header, "Ours / XNNPACK"], noted())
-    print(f"\nGeometric mean of the last column: {geometric_mean(ratios):.2f}")
+    table = print_table([*header, "Ours / XNNPACK"], rows)
+    print(f"\nGeometric mean of the last column: {geometric_mean(row[-1] for row in table):.2f}")
+    return table
 
 
-def main(parts: Sequence[str]) -> None:
+def draw(latencies: list[list[Any]], path: Path) -> None:
+    """Each rival's speed as a multiple of the reference kernels'."""
+    figure = Figure(figsize=(8, 4.2), layout="constrained")
+    axes = figure.subplots()
+    bars = [
+        ("acl_jax (exact)", 2, "#1b6ca8"),
+        ("LiteRT XNNPACK (not exact)", 5, "#e08e45"),
+        ("LiteRT optimised (not exact)", 4, "#b0b0b0"),
+    ]
+    for position, (label, column, colour) in enumerate(bars):
+        places = np.arange(len(latencies)) + 0.28 * (position - 1)
+        drawn = axes.barh(places, [row[3] / row[column] for row in latencies], 0.26, label=label, color=colour)
+        axes.bar_label(drawn, [f"{row[column]:.3g} ms" for row in latencies], padding=3, fontsize=8)
+    axes.set_yticks(range(len(latencies)), [row[0] for row in latencies])
+    axes.set(xlabel="Times as fast as LiteRT's exact reference kernels, at batch 1", title=machine())
+    axes.invert_yaxis()
+    axes.margins(x=0.12)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["latency", "batch", "tiny"])
+    parser.add_argument("--chart", type=Path, help="where to draw the latencies")
+    arguments = parser.parse_args()
     print(machine())
     networks = shared("mobilenet*") | {"resnet18_int8": saved_resnet18()}
     per_sample = ["Model", "Ours, µs a sample", "XNNPACK", "XNNPACK's best way"]
-    if "latency" in parts:
+    if "latency" in arguments.parts:
         header = ["Model", "Load and compile, s", "Ours, ms", "Reference", "Optimised", "XNNPACK", "Reference / ours"]
-        report("Batch 1", header, (latency(*item) for item in networks.items()))
-    if "batch" in parts:
+        latencies = report("Batch 1", header, (latency(*item) for item in networks.items()))
+        if arguments.chart:
+            draw(latencies, arguments.chart)
+    if "batch" in arguments.parts:
         report("Batch 32", per_sample, (throughput(*item, samples=32, batches=[1]) for item in networks.items()))
-    if "tiny" in parts:
+    if "tiny" in arguments.parts:
         rows = (throughput(*item, samples=1024, batches=[1, 16, 256]) for item in shared("mlperf*int8").items())
         report("MLPerf Tiny at batch 1,024", per_sample, rows)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["latency", "batch", "tiny"])
+    main()

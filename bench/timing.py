@@ -46,11 +46,14 @@ def machine() -> str:
     return f"{device}; JAX {jax.__version__}"
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """A Markdown table, a row at a time as the rows are measured."""
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[Any]:
+    """A Markdown table, a row at a time as the rows are measured. It returns them."""
     print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    printed = []
     for row in rows:
         print(f"| {' | '.join(map(_cell, row))} |", flush=True)
+        printed.append(row)
+    return printed
 
 
 def _cell(value: Any) -> str:

@@ -27,8 +27,7 @@ def to_record(graph: Graph) -> ModelRecord:
 
 def _fused(graph: Graph) -> Graph:
     editor = Editor(graph, ROUNDINGS["tflite"])
-    for rule in (remove_dead_node, fuse_batch_norm, fuse_activation):  # A norm must join its layer before its ReLU.
-        rewrite(editor, [rule])
+    rewrite(editor, (remove_dead_node, fuse_batch_norm, fuse_activation))
     return editor.graph()
 
 

@@ -291,6 +291,15 @@ def test_the_callers_graph_is_not_changed():
     np.testing.assert_equal(dict(graph.constants), constants)
 
 
+def test_a_batch_norm_brings_its_fused_activation_along():
+    graph = sketched(lambda g: g.normalized(g.conv(g.image(F32))))
+    conv, norm = graph.nodes
+    model = acl.Model(replace(graph, nodes=(conv, replace(norm, options={**norm.options, "activation": "relu"}))))
+    x = np.random.default_rng(0).standard_normal(model.inputs[0].shape, F32)
+    assert kinds(model) == ["conv2d"]
+    np.testing.assert_array_equal(model(x), np.maximum(acl.Model(graph)(x), 0))
+
+
 def test_nothing_fires_without_optimize():
     model = acl.Model(sketched(lambda g: g.activation(g.conv(padded(g)), "relu")), optimize=False)
     assert kinds(model) == ["pad", "conv2d", "activation"]

@@ -88,6 +88,7 @@ def test_a_prepared_layer_writes_into_out_at_any_batch_size():
     np.testing.assert_array_equal(result.buffer, np.pad(expected, ((0, 0), (0, 0), (1, 0), (0, 2)), constant_values=-9))
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only the CPU counts the operations of a lowered program")
 def test_inserted_zeros_are_not_multiplied():
     x, w = np.ones((1, 16, 16, 32), np.float32), np.ones((4, 4, 32, 32), np.float32)
     layer = jax.jit(lambda x, w: acl.conv2d_transpose(x, w, stride=2, padding="SAME", method="gemm"))

@@ -36,8 +36,11 @@ def fuse_batch_norm(editor: Editor, node: Node) -> Substitution | None:
         editor.add_tensor(editor.input_info(conv, 1), new_w),
         editor.add_tensor(TensorInfo(new_bias.shape, new_bias.dtype), new_bias),
     )
-    name = f"fused-{node.name}-into-{conv.name}"
-    return Substitution((conv, node), (replace(conv, name=name, inputs=inputs, outputs=node.outputs),))
+    name, options = (
+        f"fused-{node.name}-into-{conv.name}",
+        {**conv.options, "activation": node.options.get("activation")},
+    )
+    return Substitution((conv, node), (replace(conv, name=name, inputs=inputs, outputs=node.outputs, options=options),))
 
 
 def fuse_activation(editor: Editor, node: Node) -> Substitution | None:
