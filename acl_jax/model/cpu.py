@@ -16,14 +16,20 @@ from acl_jax.model.program import Program
 
 # Tiles come in few sizes, since each size is a compilation.
 _TILE_SIZES = (1, 4, 16, 64, 256)
-_ELEMENTS_IN_CACHE = 2**18
+_ELEMENTS_IN_CACHE = 2**20
+# XLA shares every matrix product among its own threads, and larger tiles make fewer such waits. Four samples are worth
+# more than the cache, up to this many elements.
+_ELEMENTS_IN_FOUR_SAMPLES = 2**23
+# Below this, waking a second core costs a single sample more than it gains.
+_ELEMENTS_WORTH_SPLITTING = 2**17
 # JAX adopts a host buffer without a copy if it is aligned like its own.
 _ALIGNMENT = 64
 
 
 def tile_size(program: Program) -> int:
-    """The most samples whose activations stay in a core's cache."""
-    return _largest_tile(_ELEMENTS_IN_CACHE // max(program.largest_tensor, 1))
+    """How many samples to run at a time, judged by the largest activation."""
+    elements = max(program.largest_tensor, 1)
+    return _largest_tile(max(_ELEMENTS_IN_CACHE // elements, min(4, _ELEMENTS_IN_FOUR_SAMPLES // elements)))
 
 
 def count_cores() -> int:
@@ -36,19 +42,19 @@ def compiled_for_cpu(program: Program, *, one_core: bool) -> jax.stages.Wrapped:
 
 
 class CpuRunner:
-    """XLA splits each loop among the cores, which suits one sample. With more, whole samples to a core are faster."""
+    """XLA splits each loop among the cores, which suits one large sample. With more, whole samples to a core are faster."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
         self._tile = tile_size(program)
-        self._on_all_cores = compiled_for_cpu(program, one_core=False)
+        self._for_one_sample = compiled_for_cpu(program, one_core=program.largest_tensor < _ELEMENTS_WORTH_SPLITTING)
         self._on_one_core: dict[tuple[int, bool], Callable[..., Any]] = {}
         self._compiling = threading.Lock()
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
         samples = self._program.count_samples(inputs)
         if samples <= 1:
-            return self._on_all_cores(*inputs)
+            return self._for_one_sample(*inputs)
         # Two tiles for each core, at least, keep the last one from being much of the wait.
         size = _largest_tile(min(self._tile, samples // (2 * count_cores())))
         hosts, graph = [np.asarray(x) for x in inputs], self._program.graph
@@ -105,6 +111,8 @@ def _compiler_options(one_core: bool) -> dict[str, Any]:
     # The first pass would drop our barriers before fusion, as JAX 0.10 does.
     skipped_passes = ["cse_barrier_expander", *(["cpu-parallel-task-assigner"] if one_core else [])]
     options: dict[str, Any] = {"xla_disable_hlo_passes": ",".join(skipped_passes), "xla_cpu_prefer_vector_width": 512}
+    if one_core:
+        options |= {"xla_cpu_multi_thread_eigen": False, "xla_cpu_enable_concurrency_optimized_scheduler": False}
     try:
         jax.jit(lambda: ()).lower().compile(options)
     except jax.errors.JaxRuntimeError:  # They are only for speed, and a later XLA may not know them.
