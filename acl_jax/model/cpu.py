@@ -42,7 +42,7 @@ def compiled_for_cpu(program: Program, *, one_core: bool) -> jax.stages.Wrapped:
 
 
 class CpuRunner:
-    """XLA splits each loop among the cores, which suits one large sample. With more, whole samples to a core are faster."""
+    """XLA splits each loop among the cores, which suits one large sample. A batch goes to the cores tile by tile."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
