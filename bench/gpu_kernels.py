@@ -17,6 +17,7 @@ from jax.experimental.mosaic.gpu.profiler import Cupti
 
 import acl_jax as acl
 from acl_jax.ops.methods.mosaic import Fusion
+from acl_jax.ops.plan import routine_of
 from bench.shapes import Shape
 from bench.timing import machine, print_table
 
@@ -49,7 +50,7 @@ SUITE = [
 def prepare(batch: int, shapes: list[Shape]) -> tuple[Any, Any, jax.Array]:
     """The layers compiled as one kernel and in their plain forms, and an input."""
     rng, quant = np.random.default_rng(0), acl.Quantization(0.05, -128)
-    plain, parameters = [], []
+    layers, plain, parameters = [], [], []
     for shape in shapes:
         scales = rng.uniform(0.5, 1.5, shape.outputs) / 100 / math.sqrt(math.prod(shape.w_shape[:3]))
         w = acl.Tensor(rng.integers(-127, 128, shape.w_shape, np.int8), quant=acl.Quantization(scales, axis=-1))
@@ -57,9 +58,10 @@ def prepare(batch: int, shapes: list[Shape]) -> tuple[Any, Any, jax.Array]:
         function, method = (acl.depthwise_conv2d, "shifted") if shape.depthwise else (acl.conv2d, "gemm")
         x = acl.TensorInfo(shape.x_shape(batch), np.int8, quant=quant)
         plan = acl.configure(function, x, w, bias, stride=shape.stride, padding="SAME", out_quant=quant, method=method)
+        layers.append(routine_of(plan).layer)
         plain.append(plan.prepare(w, bias))
         parameters += [np.asarray(w), bias]
-    fusion = Fusion(tuple(layer.plan.layer for layer in plain))
+    fusion = Fusion(tuple(layers))
 
     def one_by_one(x: Any) -> Any:
         for layer in plain:

@@ -8,6 +8,7 @@ import numpy as np
 
 from acl_jax.core.layout import NHWC
 from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.families import WEIGHTED
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kernel import Context, Kernel
 from acl_jax.graph.kinds import kernel_of
@@ -78,17 +79,15 @@ class _Finder:
 
     def _mosaic_layer(self, node: Node) -> WeightedLayer | None:
         """The node's layer, if a Mosaic kernel runs all of it."""
-        if node.kind not in ("conv2d", "depthwise_conv2d", "fully_connected"):
+        if node.kind not in WEIGHTED:
             return None
-        plan = kernel_of(node, self.graph, self.rounding, "gpu").plan
-        if not (plan and plan.method == "mosaic" and isinstance(plan.layer, WeightedLayer)):
+        kernel = kernel_of(node, self.graph, self.rounding, "gpu")
+        if not kernel.routine or kernel.routine.method != "mosaic":
             return None
-        x, output = self.graph.input_infos(node)[0], self.graph.tensors[node.outputs[0]]
-        if not x or (x.shape, output.shape) != (plan.layer.x.shape, plan.layer.output.shape):
+        layer, x, output = kernel.layer, self.graph.input_infos(node)[0], self.graph.tensors[node.outputs[0]]
+        if not x or (x.shape, output.shape) != (layer.x.shape, layer.output.shape):
             return None  # A fully connected node that reshapes around its layer.
-        return (
-            plan.layer if plan.layer.output.quant and plan.layer.activation.bounds and plan.layer.x.ndim > 1 else None
-        )
+        return layer if layer.output.quant and layer.activation.bounds and layer.x.ndim > 1 else None
 
     def _only_reader(self, node: Node) -> Node | None:
         """The node that reads this one's output, if nothing else needs it."""

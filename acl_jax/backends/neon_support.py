@@ -31,12 +31,8 @@ def objection(node: Node, graph: Graph, rounding: Rounding) -> str | None:
         if tensor is not None and (reason := _why_not_tensor(node.kind, graph.tensors[tensor])):
             return reason
     if node.kind in _LAYERS:
-        plan = kernel_of(node, graph, rounding).plan
-        assert plan is not None
-        if isinstance(plan.layer, Pooling):
-            return _why_not_pool(plan.layer)
-        assert isinstance(plan.layer, WeightedLayer)
-        return _why_not_weighted(plan.layer)
+        layer = kernel_of(node, graph, rounding).layer
+        return _why_not_pool(layer) if isinstance(layer, Pooling) else _why_not_weighted(layer)
     output = graph.tensors[node.outputs[0]]
     if node.kind == "activation":
         return _why_not_function(as_activation(node.options["function"]), output)

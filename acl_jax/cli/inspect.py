@@ -82,10 +82,11 @@ def _report(model: "Model") -> Report:
 def _methods(model: "Model") -> dict["Node | None", str | None]:
     """How each layer is computed; on neon, how ACL would compute it."""
     from acl_jax.model.model import compiled_graph
+    from acl_jax.ops.acl_choice import acl_method
 
     kernels = zip(model.graph.nodes, compiled_graph(model).program.kernels, strict=True)
-    plans = {node: kernel.plan for node, kernel in kernels if kernel.plan}
-    return {node: plan.acl_method if node.backend == "neon" else plan.method for node, plan in plans.items()}
+    routines = {node: kernel.routine for node, kernel in kernels if kernel.routine}
+    return {node: acl_method(r.layer) if node.backend == "neon" else r.method for node, r in routines.items()}
 
 
 def _tensor(graph: "Graph", index: int) -> Report:

@@ -54,7 +54,7 @@ Resize = Annotated[
 ]
 
 
-def load_model(path: Path, rounding: str | None, backends: str | None, *, optimize: bool = True) -> "acl.Model":
+def load_model(path: Path, rounding: str | None, backends: str | None) -> "acl.Model":
     """The model for MODEL, `--rounding` and `--backends`."""
     from acl_jax.backends.assignment import backend_names
     from acl_jax.quant.rounding import as_rounding
@@ -63,7 +63,7 @@ def load_model(path: Path, rounding: str | None, backends: str | None, *, optimi
         names = None if backends is None else backend_names([name.strip() for name in backends.split(",")])
         if rounding is not None:
             as_rounding(rounding)
-    return acl.load(path, rounding=rounding, backends=names, optimize=optimize)
+    return acl.load(path, rounding=rounding, backends=names)
 
 
 def image_recipe(mean: str | None, std: str | None, crop: float, resize: str) -> "ImageRecipe":
@@ -76,9 +76,9 @@ def image_recipe(mean: str | None, std: str | None, crop: float, resize: str) ->
 
 def read_input(path: Path, model: "acl.Model", recipe: "ImageRecipe") -> Sequence[Any]:
     """The arrays in one INPUT, for `model(*arrays)`. If it is an image, the recipe is noted on standard error."""
-    from acl_jax.workflows.inputs import read_inputs
+    from acl_jax.workflows.inputs import InputReader
 
-    found = read_inputs(path, model.inputs, recipe)
+    found = InputReader(model.inputs, recipe)(path)
     if found.recipe:
         note(f"Image recipe: {found.recipe}")
     return found.arrays

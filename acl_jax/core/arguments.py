@@ -9,6 +9,9 @@ from acl_jax.core.errors import ValidationError
 
 Pair: TypeAlias = tuple[int, int]
 PairLike: TypeAlias = int | Sequence[int]
+Axes: TypeAlias = int | Sequence[int]
+Bounds: TypeAlias = Sequence[int | None]  # Of a slice, for each axis.
+Widths: TypeAlias = Sequence[Sequence[int]]  # (before, after) for each axis.
 
 _LARGEST_EXTENT = 2**31 - 1  # Coordinates in an image are int32.
 

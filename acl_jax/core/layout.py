@@ -123,3 +123,9 @@ def dimension_numbers(layout: str = NHWC, weights_layout: str | None = None) -> 
     activations = permutation(layout, NCHW)
     weights = permutation(weights_layout or default_weights_layout(layout), "OIHW")
     return lax.ConvDimensionNumbers(activations, weights, activations)
+
+
+def moves_data(shape: Sequence[int], axes: Sequence[int]) -> bool:
+    """Whether a transposition changes the order of the elements, and not just the places of axes of length 1."""
+    long_axes = [axis for axis in axes if shape[axis] != 1]
+    return long_axes != sorted(long_axes)

@@ -48,11 +48,6 @@ class Tensor:
         self._buffer = jnp.asarray(native(array))
 
     @classmethod
-    def from_buffer(cls, buffer: Any, info: TensorInfo) -> "Tensor":
-        """Read an array of shape `info.buffer_shape` as `info` says, without a copy."""
-        return cls.tree_unflatten(_static_part(info), (buffer,))
-
-    @classmethod
     def from_bytes(cls, data: bytes, info: TensorInfo) -> "Tensor":
         """Adopt a little-endian allocation of `info.total_size` bytes, such as one dumped from ACL."""
         require(isinstance(info, TensorInfo), f"info must be a TensorInfo, got {type(info).__name__}")
@@ -65,7 +60,7 @@ class Tensor:
         require(held == info.dtype, f"JAX would narrow {info.dtype} data to {held}; enable x64 or convert it first")
         require(size == info.total_size, f"data has {size} bytes, but {info} takes {info.total_size}")
         buffer = np.frombuffer(data, info.dtype).reshape(info.buffer_shape)
-        return cls.from_buffer(jnp.array(buffer), replace(info, resizable=False))
+        return wrap_buffer(jnp.array(buffer), replace(info, resizable=False))
 
     def to_bytes(self) -> bytes:
         """The whole allocation, memory padding included."""
@@ -201,6 +196,25 @@ class Tensor:
 
 
 Operand: TypeAlias = Array | Tensor
+
+
+def wrap_buffer(buffer: Any, info: TensorInfo) -> Tensor:
+    """Read an array of shape `info.buffer_shape` as `info` says, without a copy or a check."""
+    return Tensor.tree_unflatten(_static_part(info), (buffer,))
+
+
+def elements(operand: Any) -> Any:
+    """The valid elements of a Tensor; anything else as it is."""
+    return operand.array if isinstance(operand, Tensor) else operand
+
+
+def as_argument(operand: Any) -> Any:
+    """An operand in a form that `jit` accepts."""
+    if operand is None or isinstance(operand, Tensor | jax.Array):
+        return operand
+    if not hasattr(operand, "__array__"):
+        raise ValidationError(f"a layer needs arrays or Tensors to run, got a {type(operand).__name__}")
+    return native(operand).astype(jax.dtypes.canonicalize_dtype(native(operand).dtype), copy=False)
 
 
 def native(array: Any) -> Any:

@@ -152,6 +152,18 @@ class TensorInfo:
         return f"TensorInfo({self.shape}, {self.dtype}{details}{'' if self.resizable else ', resizable=False'})"
 
 
+def is_real(info: TensorInfo) -> bool:
+    """Whether a tensor stands for real numbers, rather than indices or flags."""
+    return info.quant is not None or bool(jnp.issubdtype(info.dtype, jnp.floating))
+
+
+def real_values(stored: Any, info: TensorInfo) -> Any:
+    """As float32. Indices and flags stay as they are."""
+    if info.quant:
+        return info.dequantize(stored)
+    return stored.astype(np.float32) if is_real(info) else stored
+
+
 def check_padding_size(name: str, value: object) -> None:
     if not isinstance(value, PaddingSize):
         raise ValidationError(f"{name} must be a PaddingSize, such as PaddingSize.all(1), got {value!r}")

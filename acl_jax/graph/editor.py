@@ -102,12 +102,6 @@ class Editor:
         """The node's plainest form, with its options resolved."""
         return kernel_of(node, self.scope, self.rounding)
 
-    def layer(self, node: Node) -> Any:
-        """The `Layer` of a convolution, a pool or a fully connected node."""
-        plan = self.kernel(node).plan
-        assert plan is not None
-        return plan.layer
-
     def add_tensor(self, info: TensorInfo, value: np.ndarray | None = None) -> int:
         """A new tensor, which is a constant if it has a value. It is dropped again if no node comes to use it."""
         tensor = next(self._unused_indices)

@@ -20,7 +20,7 @@ from acl_jax.core.limits import MAX_RANK
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
-from acl_jax.ops.plan import Plan
+from acl_jax.ops.routine import Routine
 from acl_jax.quant.rounding import ROUNDINGS, Rounding
 
 INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
@@ -61,7 +61,20 @@ class Kernel:
     pack: Callable[..., Any] | None = None
     activations: int = 1
     batched: bool = False
-    plan: Plan | None = None  # Of a layer.
+    routine: Routine | None = None  # Of a layer.
+
+    @property
+    def layer(self) -> Any:
+        """The `Layer` of a convolution, a pool or a fully connected node; otherwise None."""
+        return self.routine and self.routine.layer
+
+    def compute(self, *operands: Any, packed: Any = None) -> tuple[Any, ...]:
+        """The outputs, from all the inputs, or from the activations and what was `packed` of the others."""
+        if self.pack:
+            weights = self.pack(*operands[self.activations :]) if packed is None else packed
+            operands = (*operands[: self.activations], weights)
+        results = self.run(*operands)
+        return results if isinstance(results, tuple) else (results,)
 
 
 def require_type(name: str, info: TensorInfo, dtypes: Sequence[DTypeLike]) -> None:
@@ -90,6 +103,11 @@ def require_number(name: str, info: TensorInfo) -> None:
     require_type(name, info, FLOAT_TYPES + INTEGER_TYPES + INDEX_TYPES)
     if info.dtype in INTEGER_TYPES:
         single_quant(name, info)
+
+
+def require_rows(x: TensorInfo) -> None:
+    require_real("x", x)
+    require(x.ndim > 0 and x.shape[-1] > 0, f"x must have a last axis that is not empty, got shape {x.shape}")
 
 
 def require_addressable(shape: Sequence[int]) -> None:

@@ -12,9 +12,8 @@ from acl_jax.model.program import Program
 
 # Of working memory, for each element of a program's largest tensor. The plain forms keep int32 and im2col temporaries.
 _BYTES_AN_ELEMENT = 64
-_TRANSFER_BYTES = (
-    2**24
-)  # Parts that stay in the CPU's cache while they are staged go three times as fast as large ones.
+# Parts that stay in the CPU's cache while they are staged go three times as fast as large ones.
+_TRANSFER_BYTES = 2**24
 _PARTS_IN_FLIGHT = 8
 
 

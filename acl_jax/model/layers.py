@@ -75,8 +75,7 @@ def describe_layers(
 
 
 def weighted_layer(kernel: Kernel) -> WeightedLayer | None:
-    layer = kernel.plan and kernel.plan.layer
-    return layer if isinstance(layer, WeightedLayer) else None
+    return kernel.layer if isinstance(kernel.layer, WeightedLayer) else None
 
 
 def _accumulate(program: Program, rounding: Rounding, activations: Mapping[int, Any]) -> dict[int, Any]:

@@ -31,7 +31,7 @@ class Model:
     >>> x = g.input(acl.TensorInfo((1, 4, 4, 3), np.float32))
     >>> model = acl.Model(g.build(g.pool2d(x, "max", 2)), backends=["neon", "reference"])
     >>> model
-    Model(float32[1, 4, 4, 3] -> float32[1, 2, 2, 3]; 1 nodes, rounding='acl')
+    Model(float32[1, 4, 4, 3] -> float32[1, 2, 2, 3]; 1 node, rounding='acl')
     >>> model(np.ones((5, 4, 4, 3), np.float32)).shape
     (5, 2, 2, 3)
     """
@@ -129,7 +129,8 @@ class Model:
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(info.summary() for info in infos) for infos in (self.inputs, self.outputs))
-        return f"Model({inputs} -> {outputs}; {len(self.graph.nodes)} nodes, rounding={self.rounding!r})"
+        nodes = "1 node" if len(self.graph.nodes) == 1 else f"{len(self.graph.nodes)} nodes"
+        return f"Model({inputs} -> {outputs}; {nodes}, rounding={self.rounding!r})"
 
     def _repr_html_(self) -> str:
         graph = self.graph

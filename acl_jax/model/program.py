@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -85,14 +85,7 @@ class Program:
     def _run(self, node: Node, kernel: Kernel, values: dict[int, Any], packed: Any, samples: Any) -> Iterable[Any]:
         tensors = node.inputs if packed is None else node.inputs[: kernel.activations]
         operands = [None if tensor is None else values[tensor] for tensor in tensors]
-
-        def run(*operands: Any) -> tuple[Any, ...]:
-            if kernel.pack:
-                weights = kernel.pack(*operands[kernel.activations :]) if packed is None else packed
-                operands = (*operands[: kernel.activations], weights)
-            results = kernel.run(*operands)
-            return results if isinstance(results, tuple) else (results,)
-
+        run = partial(kernel.compute, packed=packed)
         varies = [tensor in self.per_sample for tensor in tensors]
         only_activations_vary = varies == [not kernel.pack or i < kernel.activations for i in range(len(tensors))]
         if samples == 1 or not any(varies) or (kernel.batched and only_activations_vary):

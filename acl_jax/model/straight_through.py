@@ -11,11 +11,12 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core.errors import ValidationError
-from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
+from acl_jax.graph.families import CONVOLUTIONS
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kinds import kernel_of
 from acl_jax.interop.accelerated import accelerate
-from acl_jax.model.nodes import CONVOLUTION_KINDS, bias_quant, run_node, weights_and_bias
+from acl_jax.model.nodes import bias_quant, run_node, weights_and_bias
 from acl_jax.model.program import Program
 from acl_jax.quant.rounding import Rounding
 
@@ -74,7 +75,7 @@ class StraightThrough:
             identity = replace(node, kind="activation", options={"function": None})
             return identity if source and is_real(source) else None
         options = dict(node.options)
-        if node.kind in CONVOLUTION_KINDS:
+        if node.kind in CONVOLUTIONS:
             options["method"] = "xla"
         if node.kind == "pad" and options.get("value") is not None:
             options["value"] = float(self._real(node.outputs[0], np.asarray(options["value"])))
@@ -84,18 +85,6 @@ class StraightThrough:
         except ValidationError:
             return None
         return twin
-
-
-def is_real(info: TensorInfo) -> bool:
-    """Whether a tensor stands for real numbers, rather than indices or flags."""
-    return info.quant is not None or bool(jnp.issubdtype(info.dtype, jnp.floating))
-
-
-def real_values(stored: Any, info: TensorInfo) -> Any:
-    """As float32. Indices and flags stay as they are."""
-    if info.quant:
-        return info.dequantize(stored)
-    return stored.astype(np.float32) if is_real(info) else stored
 
 
 def _as_float(info: TensorInfo) -> TensorInfo:

@@ -13,12 +13,12 @@ from jax import lax
 from acl_jax.core import affine
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
-from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.model.compiled import CompiledGraph
 from acl_jax.model.inputs import checked_inputs
 from acl_jax.model.nodes import weights_and_bias
-from acl_jax.model.straight_through import StraightThrough, is_real, real_values
+from acl_jax.model.straight_through import StraightThrough
 
 _RELABELLING = ("quantize", "dequantize", "reshape")
 # TFLite's int8 weights are symmetric, and a bias must leave room in int32 for the products.

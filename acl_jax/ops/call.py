@@ -6,43 +6,43 @@ from typing import Any
 import jax
 
 from acl_jax.core.primitives import by_platform
-from acl_jax.core.tensor import Tensor
+from acl_jax.core.tensor import Tensor, as_argument, elements
 from acl_jax.ops.auto import portable_method
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.layer import Layer
 from acl_jax.ops.methods.xla import accumulate
-from acl_jax.ops.plan import Plan, as_argument, elements, make_plan
 from acl_jax.ops.routes import OnFastest
+from acl_jax.ops.routine import Routine, make_routine
 from acl_jax.ops.transposed import TransposedConvolution
 
 
 def call(layer: Layer, method: object, x: Any, w: Any = None, bias: Any = None, out: Tensor | None = None) -> Any:
-    plan = make_plan(layer, method)
+    routine = make_routine(layer, method)
     operands = (*map(as_argument, (x, w, bias)), as_argument(out))
-    return _run_auto(plan, *operands) if method == "auto" else _run(plan, *operands)
+    return _run_auto(routine, *operands) if method == "auto" else _run(routine, *operands)
 
 
 @partial(jax.jit, static_argnums=0)
-def _run(plan: Plan, x: Any, w: Any, bias: Any, out: Tensor | None) -> Any:
-    return plan.deliver(plan.run(x, plan.pack(w, bias), out).last, x, out)
+def _run(routine: Routine, x: Any, w: Any, bias: Any, out: Tensor | None) -> Any:
+    return routine.deliver(routine.run(x, routine.pack(w, bias), out).last, x, out)
 
 
 @partial(jax.jit, static_argnums=0)
-def _run_auto(plan: Plan, x: Any, w: Any, bias: Any, out: Tensor | None) -> Any:
+def _run_auto(routine: Routine, x: Any, w: Any, bias: Any, out: Tensor | None) -> Any:
     """Leave the choice of method until the platform being compiled for is known."""
-    if isinstance(plan.layer, Convolution | TransposedConvolution) and not plan.layer.is_integer:
-        return plan.deliver(_convolve_floats(plan.layer, *map(elements, (x, w, bias))), x, out)
-    layer = plan.layer.applied_to(elements(x))
-    plans = {
-        "cpu": make_plan(layer, platform="cpu"),
-        "cuda": make_plan(layer, platform="gpu"),
-        "default": Plan(layer, portable_method(layer), plan.platform),
+    if isinstance(routine.layer, Convolution | TransposedConvolution) and not routine.layer.is_integer:
+        return routine.deliver(_convolve_floats(routine.layer, *map(elements, (x, w, bias))), x, out)
+    layer = routine.layer.applied_to(elements(x))
+    routines = {
+        "cpu": make_routine(layer, platform="cpu"),
+        "cuda": make_routine(layer, platform="gpu"),
+        "default": Routine(layer, portable_method(layer), routine.platform),
     }
-    if not layer.is_integer or len({choice.method for choice in plans.values()}) == 1:
-        return _run(plan, x, w, bias, out)
+    if not layer.is_integer or len({choice.method for choice in routines.values()}) == 1:
+        return _run(routine, x, w, bias, out)
     arrays = [elements(operand) for operand in (x, w, bias) if operand is not None]
-    result = by_platform({platform: partial(_on_arrays, choice) for platform, choice in plans.items()}, *arrays)
-    return plan.deliver(result, x, out)
+    result = by_platform({platform: partial(_on_arrays, choice) for platform, choice in routines.items()}, *arrays)
+    return routine.deliver(result, x, out)
 
 
 def _convolve_floats(layer: Convolution | TransposedConvolution, x: Any, w: Any, bias: Any) -> Any:
@@ -52,5 +52,5 @@ def _convolve_floats(layer: Convolution | TransposedConvolution, x: Any, w: Any,
     return layer.finish(total, layer.folded_bias(w, bias, 0), layer.layout)
 
 
-def _on_arrays(plan: Plan, x: Any, *parameters: Any) -> Any:
-    return elements(plan.run(x, plan.pack(*parameters)).last)
+def _on_arrays(routine: Routine, x: Any, *parameters: Any) -> Any:
+    return elements(routine.run(x, routine.pack(*parameters)).last)

@@ -9,10 +9,9 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import PairLike, int_pair, one_of
 from acl_jax.core.errors import require
 from acl_jax.core.geometry import Geometry, PaddingLike
-from acl_jax.core.tensor import Operand, Tensor, info_of
+from acl_jax.core.tensor import Operand, Tensor, as_argument, elements, info_of
 from acl_jax.kernels import im2col as kernels
 from acl_jax.ops.layer import image_info
-from acl_jax.ops.plan import as_argument, elements
 
 _im2col = jax.jit(kernels.im2col, static_argnums=(1, 2, 3))
 _col2im = jax.jit(kernels.col2im, static_argnums=(1, 2))

@@ -4,8 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+
 from acl_jax.core.memory_padding import PaddingSize
-from acl_jax.core.tensor import Tensor
+from acl_jax.core.tensor import Tensor, elements
+from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.core.window import Window
 
 
@@ -44,6 +47,16 @@ class Recipe:
     memory_padding: Mapping[str, PaddingSize] = field(default_factory=dict)  # Needed by "x", "w" and "out".
     window: Window | None = None  # By default, each element of the output.
     scratch_bytes: int = 0  # Temporaries inside a step, which no step's result shows.
+
+    def run(self, x: Tensor, packed: Any, out: Tensor) -> Run:
+        run = Run(x, packed, out)
+        for step in self.steps:
+            run.results[step.name] = step.compute(run)
+        return run
+
+    def on_array(self, x: Any, packed: Any, output: TensorInfo) -> Any:
+        """The output's elements, for a recipe that needs no memory padding."""
+        return elements(self.run(Tensor(x), packed, Tensor(jnp.zeros(output.shape, output.dtype))).last)
 
 
 @dataclass(frozen=True)

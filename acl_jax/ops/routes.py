@@ -17,6 +17,7 @@ from jax import lax
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NCHW
+from acl_jax.core.tensor import elements
 from acl_jax.kernels import planar
 from acl_jax.kernels.dense_gradient import dense_weights_gradient, upsampled_weights_gradient
 from acl_jax.kernels.depthwise import depthwise, depthwise_weights_gradient
@@ -28,7 +29,7 @@ from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.lax_call import LaxCall
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.ops.methods.xla import OnLax
-from acl_jax.ops.plan import Plan, elements
+from acl_jax.ops.routine import Routine
 
 _LAX_IS_FASTEST = "lax is the fastest for this shape"
 
@@ -138,19 +139,19 @@ def _as_layer(call: LaxCall, dtype: np.dtype, method: str, platform: str, lhs: A
     if method == "gemm" and is_product and layer.layout == NCHW and not layer.is_integer:
         x, w = call.images(lhs.astype(dtype), rhs.astype(dtype), NCHW, "OIHW")
         return call.result(planar.pointwise(x, w, call.precision))
-    plan = Plan(layer, method, platform)
+    routine = Routine(layer, method, platform)
     x, w = call.images(lhs.astype(dtype), rhs.astype(dtype), layer.layout, layer.weights_layout)
 
     def run(x: Any, packed: Any) -> Any:
-        return elements(plan.run(x, packed).last)
+        return elements(routine.run(x, packed).last)
 
     if method != "shifted" or layer.is_integer:
-        image = run(x, plan.pack(w))
+        image = run(x, routine.pack(w))
     elif isinstance(layer, Convolution):
-        total = depthwise(x, plan.pack(w).weights, layer.geometry, layer.layout)
+        total = depthwise(x, routine.pack(w).weights, layer.geometry, layer.layout)
         image = sum_channels(total, layer.output_channels, layer.layout)
     else:
-        image = unfused(run, x, plan.pack(w))
+        image = unfused(run, x, routine.pack(w))
     return call.result(layouts.convert(image, layer.layout, NCHW))
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -13,8 +13,9 @@ from acl_jax.ops import functions
 from acl_jax.ops.convolution import describe_conv2d, describe_depthwise_conv2d
 from acl_jax.ops.dense import describe_fully_connected
 from acl_jax.ops.layer import Layer
-from acl_jax.ops.plan import Plan, make_plan
+from acl_jax.ops.plan import Plan
 from acl_jax.ops.pooling import describe_pool2d
+from acl_jax.ops.routine import make_routine
 from acl_jax.ops.transposed import describe_conv2d_transpose
 
 _DESCRIBERS: dict[Callable[..., Any], Callable[..., Layer]] = {
@@ -59,8 +60,8 @@ def configure(function: Callable[..., Any], /, *args: Any, platform: str | None 
         raise ValidationError(f"{function.__name__}: {error}") from None
     bound.apply_defaults()
     method = bound.arguments.pop("method", "auto")
-    plan = make_plan(_DESCRIBERS[function](**bound.arguments), method, platform)
-    return replace(plan, takes_tensor=_stands_for_tensor(bound.arguments["x"]))
+    routine = make_routine(_DESCRIBERS[function](**bound.arguments), method, platform)
+    return Plan(routine, _stands_for_tensor(bound.arguments["x"]))
 
 
 def validate(function: Callable[..., Any], /, *args: Any, platform: str | None = None, **kwargs: Any) -> Status:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import Pair, is_integer, is_sequence
 from acl_jax.core.errors import ValidationError, require
-from acl_jax.core.tensor import Operand, Tensor
+from acl_jax.core.tensor import Operand, Tensor, elements
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.quant.fixed_point import INT32_MAX, INT32_MIN, scale, split_multiplier
 from acl_jax.quant.rounding import Arithmetic, as_rounding
@@ -67,7 +67,7 @@ def requantize(
     bounds = _checked_bounds(zero_point, clamp, result_type)
 
     layout = acc.layout if isinstance(acc, Tensor) else None
-    totals = _int32("acc", acc.array if isinstance(acc, Tensor) else acc)
+    totals = _int32("acc", elements(acc))
     factors = []
     for name, factor in (("multiplier", _int32("multiplier", multiplier, 0)), ("shift", _int32("shift", shift))):
         if layout in layouts.ACTIVATION_LAYOUTS and factor.ndim == 1:

@@ -9,12 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def tabulate(function: Callable[[np.ndarray], Any], dtype: np.dtype) -> np.ndarray:
+    """A function of one 8-bit value at each of them, from the least."""
+    limits = np.iinfo(dtype)
+    with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+        return np.asarray(function(np.arange(limits.min, limits.max + 1).astype(dtype)))
+
+
 def apply_table(function: Callable[[NDArray[Any]], Any], x: Any) -> Any:
     """`function(x)` for an int8 or uint8 `x`, where `function` takes and returns NumPy arrays."""
-    limits = np.iinfo(x.dtype)
-    with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
-        table = np.asarray(function(np.arange(limits.min, limits.max + 1).astype(x.dtype)))
-    return look_up(table, x.astype(np.int32) - limits.min)
+    return look_up(tabulate(function, x.dtype), x.astype(np.int32) - np.iinfo(x.dtype).min)
 
 
 def look_up(table: Any, index: Any) -> Any:

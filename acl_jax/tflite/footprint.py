@@ -30,7 +30,7 @@ def check_upsampling(kind: str, options: Mapping[str, Any], operands: list[Tenso
 
 def check_window(node: Node, kernel: Kernel, operands: list[TensorInfo | None]) -> None:
     """For a node on channels-last operands, as a file's are."""
-    layer = kernel.plan.layer if kernel.plan else None
+    layer = kernel.layer
     x, *parameters = operands
     if geometry := getattr(layer, "geometry", None):
         spans = geometry.spans

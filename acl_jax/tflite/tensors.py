@@ -120,10 +120,7 @@ def _run(kernel: Kernel, values: list[np.ndarray | None]) -> list[np.ndarray]:
     # A model may be loaded under a trace. With x64, sizes in int64 keep their value.
     with jax.ensure_compile_time_eval(), jax.enable_x64(True):
         operands: list[Any] = [jnp.asarray(value) for value in values] or [None]  # A shape does not read its input.
-        if kernel.pack:
-            operands[kernel.activations :] = [kernel.pack(*operands[kernel.activations :])]
-        results = kernel.run(*operands)
-        return [np.asarray(result) for result in (results if isinstance(results, tuple) else (results,))]
+        return [np.asarray(result) for result in kernel.compute(*operands)]
 
 
 def _info(tensor: TensorRecord) -> TensorInfo:

@@ -11,6 +11,7 @@ import numpy as np
 
 from acl_jax.core.arguments import flag
 from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.tensor_info import real_values
 from acl_jax.graph.ir import Graph
 from acl_jax.model.files import load
 from acl_jax.model.inputs import checked_inputs
@@ -18,7 +19,6 @@ from acl_jax.model.layers import accumulators, describe_layers
 from acl_jax.model.model import Model, compiled_graph
 from acl_jax.model.nodes import run_node
 from acl_jax.model.program import Program
-from acl_jax.model.straight_through import real_values
 from acl_jax.quant.rounding import ROUNDINGS, Rounding
 from acl_jax.workflows import counterparts
 from acl_jax.workflows.comparison import Comparison, LayerDifference

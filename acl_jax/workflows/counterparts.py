@@ -9,11 +9,10 @@ import numpy as np
 
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.extras import import_extra
-from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.model.inputs import takes_any_batch
 from acl_jax.model.model import Model, compiled_graph
-from acl_jax.model.straight_through import is_real, real_values
 from acl_jax.tflite.exporter import to_record
 from acl_jax.tflite.records import ModelRecord
 from acl_jax.tflite.source import updated_source

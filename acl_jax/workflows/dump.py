@@ -127,7 +127,7 @@ def _describe_tensor(info: TensorInfo) -> dict[str, Any]:
 def _describe_layer(node: Node, kernel: Kernel, record: LayerRecord) -> dict[str, Any]:
     options = {key: option for key, option in node.options.items() if key not in ("method", "precision")}
     options |= {key: as_activation(options[key]) for key in ("activation", "function") if key in options}
-    layer = kernel.plan and kernel.plan.layer
+    layer = kernel.layer
     options |= {key: getattr(layer, key) for key in ("layout", "weights_layout") if hasattr(layer, key)}
     if (geometry := getattr(layer, "geometry", None)) and node.kind != "conv2d_transpose":
         options |= {"stride": geometry.stride, "dilation": geometry.dilation, "padding": geometry.padding}

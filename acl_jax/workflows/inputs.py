@@ -1,7 +1,6 @@
 """The command line's INPUT: an image, .npy, .npz or raw .bin file as the arrays that a model takes."""
 
 import math
-import os
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -32,13 +31,11 @@ class Inputs(NamedTuple):
     recipe: str | None = None  # In words, if the file is an image.
 
 
-def read_inputs(path: str | os.PathLike[str], infos: Sequence[TensorInfo], recipe: ImageRecipe) -> Inputs:
-    """One sample or batch. Only a raw file is known by its extension; arrays are never converted or unpickled."""
-    return InputReader(infos, recipe)(Path(path))
-
-
 class InputReader:
-    """`read_inputs` for many files, from any thread."""
+    """Reads a sample or a batch from each file, on any thread.
+
+    Only a raw file is known by its extension. Arrays are never converted or unpickled.
+    """
 
     def __init__(self, infos: Sequence[TensorInfo], recipe: ImageRecipe) -> None:
         self._infos, self._recipe = infos, recipe

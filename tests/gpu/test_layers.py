@@ -6,7 +6,8 @@ import pytest
 
 import acl_jax as acl
 from acl_jax.kernels.mosaic import chain, tiles
-from acl_jax.ops.plan import make_plan
+from acl_jax.ops.plan import routine_of
+from acl_jax.ops.routine import make_routine
 from acl_jax.quant.rounding import ROUNDINGS
 from tests.support import oracles
 from tests.support.convolutions import Case
@@ -45,8 +46,10 @@ CASES = POINTWISE + DENSE + DEPTHWISE
 
 
 def run(function, x, w, bias, method="mosaic", **options):
-    plan = make_plan(acl.configure(function, x, w, bias, **options).layer, method, "gpu")
-    return jax.jit(lambda x, packed: plan.deliver(plan.run(x, packed).last, x, None).array)(x, plan.pack(w, bias))
+    routine = make_routine(routine_of(acl.configure(function, x, w, bias, **options)).layer, method, "gpu")
+    return jax.jit(lambda x, packed: routine.deliver(routine.run(x, packed).last, x, None).array)(
+        x, routine.pack(w, bias)
+    )
 
 
 def assert_same(ours, expected):
@@ -70,7 +73,8 @@ def test_sizes_around_every_tile_edge(device, case, monkeypatch):
 def test_accumulators_with_weights_packed_on_the_device(device, case):
     operands, _, accumulators, _ = case.integers(np.uint8)
     plan = acl.configure(acl.conv2d, *operands, method="mosaic", platform="gpu", activation="relu", **case.options)
-    ours = jax.jit(lambda x, w, bias: plan.run(x, plan.pack(w, bias)).last)(*operands)
+    routine = routine_of(plan)
+    ours = jax.jit(lambda x, w, bias: routine.run(x, routine.pack(w, bias)).last)(*operands)
     assert_same(ours, np.maximum(accumulators, 0))
 
 
@@ -115,9 +119,9 @@ def test_batches_that_are_empty_mapped_or_too_large_for_one_launch(device, monke
 
 def test_weights_can_be_mapped(device):
     x, w, bias = dense_layer([0.1, 0.2, 0.3])
-    plan = make_plan(acl.configure(acl.fully_connected, x, w, bias).layer, "mosaic", "gpu")
+    routine = make_routine(routine_of(acl.configure(acl.fully_connected, x, w, bias)).layer, "mosaic", "gpu")
     weights = np.stack([w.array, w.array[::-1]])
-    ours = jax.jit(jax.vmap(lambda w: plan.run(x, plan.pack(w, bias)).last))(weights)
+    ours = jax.jit(jax.vmap(lambda w: routine.run(x, routine.pack(w, bias)).last))(weights)
     assert_same(ours, (np.asarray(x, np.int32) - 3) @ weights.astype(np.int32) + bias)
 
 

@@ -10,6 +10,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 import acl_jax as acl
 from acl_jax.kernels.mosaic import hardware
 from acl_jax.ops.methods.mosaic import Fusion
+from acl_jax.ops.plan import routine_of
 from acl_jax.quant.plane import Plane
 from tests.support.convolutions import Case
 
@@ -45,7 +46,7 @@ def test_each_layer_is_one_kernel(case, options):
 
 def test_a_whole_block_is_one_kernel():
     plans, operands, _ = zip(*map(configured, (EXPAND, DEPTHWISE, PROJECT)), strict=True)
-    fusion = Fusion(tuple(plan.layer for plan in plans), Plane(3, 2, 1, 2, (-100, 100), np.dtype(np.int8)))
+    fusion = Fusion(tuple(routine_of(plan).layer for plan in plans), Plane(3, 2, 1, 2, (-100, 100), np.dtype(np.int8)))
     packed = fusion.pack(*(np.asarray(operand) for layer in operands for operand in layer[1:]))
     assert count_kernels(lambda x: fusion([x, x], packed), np.asarray(operands[0][0])) == 1
 

@@ -24,7 +24,7 @@ def as_file(save, *arrays, **named):
 def read(tmp_path):
     def write_and_read(name, contents, *infos):
         (tmp_path / name).write_bytes(contents)
-        return inputs.read_inputs(tmp_path / name, infos or [FLOATS], ImageRecipe(mean=1)).arrays
+        return inputs.InputReader(infos or [FLOATS], ImageRecipe(mean=1))(tmp_path / name).arrays
 
     return write_and_read
 

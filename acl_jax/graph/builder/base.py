@@ -31,8 +31,6 @@ class Value:
 
 
 Source: TypeAlias = Value | Tensor | ArrayLike
-Axes: TypeAlias = int | Sequence[int]
-Widths: TypeAlias = Sequence[Sequence[int]]
 Quant: TypeAlias = Quantization | None
 
 _TAKE_INDICES = ("gather", "gather_nd")

@@ -3,7 +3,8 @@
 import numpy as np
 from jax.typing import DTypeLike
 
-from acl_jax.graph.builder.base import Axes, BuilderBase, Quant, Source, Value
+from acl_jax.core.arguments import Axes
+from acl_jax.graph.builder.base import BuilderBase, Quant, Source, Value
 
 
 class ReductionMethods(BuilderBase):

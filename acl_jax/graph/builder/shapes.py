@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from jax.typing import DTypeLike
 
-from acl_jax.graph.builder.base import Axes, BuilderBase, Quant, Source, Value, Widths
-
-Bounds = Sequence[int | None]
+from acl_jax.core.arguments import Axes, Bounds, Widths
+from acl_jax.graph.builder.base import BuilderBase, Quant, Source, Value
 
 
 class ShapeMethods(BuilderBase):

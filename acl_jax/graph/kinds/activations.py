@@ -10,7 +10,7 @@ from acl_jax.core.activation import Activation, ActivationLike, as_activation
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, finite, require_real, single_quant
+from acl_jax.graph.kernel import Context, Kernel, finite, require_real, require_rows, single_quant
 from acl_jax.graph.kinds.unary import Formula, elementwise
 from acl_jax.kernels import rescale, unary
 from acl_jax.kernels.softmax import quantized_log_softmax, quantized_softmax
@@ -75,11 +75,6 @@ def log_softmax(context: Context, x: TensorInfo) -> Kernel:
     step = single_quant("x", x).scale
     output = output_at(Quantization(1 / 16, np.iinfo(x.dtype).max), context, x)
     return Kernel((output,), lambda logits: quantized_log_softmax(logits, step), batched=x.ndim > 1)
-
-
-def require_rows(x: TensorInfo) -> None:
-    require_real("x", x)
-    require(x.ndim > 0 and x.shape[-1] > 0, f"x must have a last axis that is not empty, got shape {x.shape}")
 
 
 def output_at(quant: Quantization, context: Context, x: TensorInfo) -> TensorInfo:

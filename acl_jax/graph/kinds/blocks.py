@@ -8,13 +8,11 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import Pair, int_pair, integer, is_sequence
+from acl_jax.core.arguments import Pair, Widths, int_pair, integer, is_sequence
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import Context, Kernel, integers, single_quant
 from acl_jax.graph.kinds.images import image_layout
-
-Widths = Sequence[Sequence[int]]
 
 
 def space_to_depth(context: Context, x: TensorInfo, *, block: int) -> Kernel:

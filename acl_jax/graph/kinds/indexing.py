@@ -8,12 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from acl_jax.core.arguments import axis_index, is_integer, is_sequence
+from acl_jax.core.arguments import Bounds, axis_index, is_integer, is_sequence
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import INDEX_TYPES, Context, Kernel, distinct_axes, integers, require_type
-
-Bounds = Sequence[int | None]
 
 
 def slice_(

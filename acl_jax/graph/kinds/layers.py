@@ -13,26 +13,27 @@ from acl_jax.graph.kernel import Context, Kernel, single_quant
 from acl_jax.ops import functions
 from acl_jax.ops.auto import portable_method
 from acl_jax.ops.layer import INTEGER_TYPES
-from acl_jax.ops.plan import Plan, PreparedLayer, make_plan
+from acl_jax.ops.plan import routine_of
 from acl_jax.ops.pooling import Pooling
+from acl_jax.ops.routine import Routine, make_routine
 from acl_jax.ops.stages import configure
 from acl_jax.quant.output_stage import clamp_range
 
 
 def conv2d(context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any) -> Kernel:
-    return _weighted(_plan(functions.conv2d, context, x, w, bias, **_full_precision(options)))
+    return _weighted(_routine(functions.conv2d, context, x, w, bias, **_full_precision(options)))
 
 
 def depthwise_conv2d(
     context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
 ) -> Kernel:
-    return _weighted(_plan(functions.depthwise_conv2d, context, x, w, bias, **_full_precision(options)))
+    return _weighted(_routine(functions.depthwise_conv2d, context, x, w, bias, **_full_precision(options)))
 
 
 def conv2d_transpose(
     context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
 ) -> Kernel:
-    return _weighted(_plan(functions.conv2d_transpose, context, x, w, bias, **_full_precision(options)))
+    return _weighted(_routine(functions.conv2d_transpose, context, x, w, bias, **_full_precision(options)))
 
 
 def fully_connected(
@@ -48,7 +49,7 @@ def fully_connected(
     depth = w.shape[options.get("weights_layout") == "OI" or w.layout == "OI"] if w.ndim == 2 else 0
     straddles = depth and x.size % depth == 0 and all(math.prod(x.shape[i:]) != depth for i in range(x.ndim))
     rows = replace(x, shape=(x.size // depth, depth), layout=None) if straddles else x
-    kernel = _weighted(_plan(functions.fully_connected, context, rows, w, bias, **_full_precision(options)))
+    kernel = _weighted(_routine(functions.fully_connected, context, rows, w, bias, **_full_precision(options)))
     (output,) = kernel.outputs
     if flag("keepdims", keepdims) and x.ndim != 2:
         require(x.shape[-1:] == (depth,), f"with keepdims the last axis of x must hold {depth} inputs, got {x.shape}")
@@ -73,41 +74,42 @@ def pool2d(
     **options: Any,
 ) -> Kernel:
     """Without `requantize`, stored values are pooled as they are whatever the output's quantization, as in LiteRT."""
-    plan = _plan(functions.pool2d, context if requantize else Context(None, context.rounding), x, **options)
-    if padding_was_input and isinstance(plan.layer, Pooling):
-        plan = replace(plan, layer=replace(plan.layer, padding_was_input=True))
-    output, bounds = context.output(plan.output), as_activation(activation).bounds
+    routine = _routine(functions.pool2d, context if requantize else Context(None, context.rounding), x, **options)
+    if padding_was_input and isinstance(routine.layer, Pooling):
+        routine = replace(routine, layer=replace(routine.layer, padding_was_input=True))
+    output, bounds = context.output(routine.output), as_activation(activation).bounds
     require(bounds, f"a pool's activation must be a ReLU, got {activation!r}")
     quant = single_quant("the output", output) if activation is not None and output.dtype in INTEGER_TYPES else None
 
     def run(x: Any) -> Any:
-        pooled = PreparedLayer(plan, None)(x)
+        pooled = routine(x)
         if activation is None:
             return pooled
         if quant:
             return pooled.clip(*clamp_range(bounds, quant, output.dtype))
         return as_activation(activation)(pooled)
 
-    return Kernel((output,), run, batched=True, plan=plan)
+    return Kernel((output,), run, batched=True, routine=routine)
 
 
-def _plan(function: Callable[..., Any], context: Context, *operands: TensorInfo | None, **options: Any) -> Plan:
+def _routine(function: Callable[..., Any], context: Context, *operands: TensorInfo | None, **options: Any) -> Routine:
     plan = configure(
         function, *operands, out_quant=context.out_quant, rounding=context.rounding.name,
         platform=context.platform or "cpu", **options,
     )  # fmt: skip
+    routine = routine_of(plan)
     if context.platform is None and options.get("method", "auto") == "auto":
-        return make_plan(plan.layer, portable_method(plan.layer), plan.platform)
-    return plan
+        return make_routine(routine.layer, portable_method(routine.layer), routine.platform)
+    return routine
 
 
-def _weighted(plan: Plan) -> Kernel:
+def _weighted(routine: Routine) -> Kernel:
     return Kernel(
-        outputs=(plan.layer.output,),
-        run=lambda x, packed: PreparedLayer(plan, packed)(x),
-        pack=plan.pack,
-        batched=plan.layer.x.ndim > 1,
-        plan=plan,
+        outputs=(routine.layer.output,),
+        run=routine,
+        pack=routine.pack,
+        batched=routine.layer.x.ndim > 1,
+        routine=routine,
     )
 
 

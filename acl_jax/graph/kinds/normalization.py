@@ -12,8 +12,8 @@ from acl_jax.core.arguments import integer
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, finite, require_type, single_quant
-from acl_jax.graph.kinds.activations import output_at, require_rows
+from acl_jax.graph.kernel import Context, Kernel, finite, require_rows, require_type, single_quant
+from acl_jax.graph.kinds.activations import output_at
 from acl_jax.kernels import rescale
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.quant.output_stage import clamp_range

@@ -1,7 +1,7 @@
 """Operations that reduce axes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from acl_jax.core.arguments import axis_index, flag
+from acl_jax.core.arguments import Axes, axis_index, flag
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import (
@@ -26,8 +26,6 @@ from acl_jax.kernels import rescale
 from acl_jax.ops.layer import INTEGER_TYPES
 from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.output_stage import clamp_range
-
-Axes = int | Sequence[int]
 
 
 @dataclass(frozen=True)

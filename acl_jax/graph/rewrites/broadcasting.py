@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from acl_jax.core.layout import moves_data
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.editor import Editor, Substitution
+from acl_jax.graph.families import BINARY, ELEMENTWISE
 from acl_jax.graph.ir import Node
-from acl_jax.graph.rewrites.families import BINARY, ELEMENTWISE
-from acl_jax.graph.rewrites.shapes import axes_of, moves_data, undoes
+from acl_jax.graph.rewrites.shapes import axes_of, undoes
 
 
 def add_broadcast_reshape(editor: Editor, node: Node) -> Substitution | None:

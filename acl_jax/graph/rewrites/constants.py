@@ -51,12 +51,8 @@ def fold_constants(editor: Editor) -> None:
 def _evaluate(editor: Editor, nodes: Iterable[Node], constants: Mapping[int, Any]) -> dict[int, Any]:
     results: dict[int, Any] = {}
     for node in nodes:
-        kernel = editor.kernel(node)
         operands = [None if t is None else results[t] if t in results else constants[t] for t in node.inputs]
-        if kernel.pack:
-            operands[kernel.activations :] = [kernel.pack(*operands[kernel.activations :])]
-        values = kernel.run(*operands)
-        results.update(zip(node.outputs, values if isinstance(values, tuple) else (values,), strict=True))
+        results.update(zip(node.outputs, editor.kernel(node).compute(*operands), strict=True))
     return results
 
 

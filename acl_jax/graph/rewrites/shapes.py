@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from acl_jax.core.layout import NCHW, NHWC, permutation
+from acl_jax.core.layout import NCHW, NHWC, moves_data, permutation
 from acl_jax.graph.editor import Editor, Substitution
+from acl_jax.graph.families import ELEMENTWISE
 from acl_jax.graph.ir import Node
-from acl_jax.graph.rewrites.families import ELEMENTWISE
 
 _VIEWS = ("reshape", "transpose")
 
@@ -87,11 +87,6 @@ def axes_of(transpose: Node) -> tuple[int, ...]:
 
 def undoes(second: Sequence[int], first: Sequence[int]) -> bool:
     return _composed(first, second) == tuple(range(len(first)))
-
-
-def moves_data(shape: Sequence[int], axes: Sequence[int]) -> bool:
-    long_axes = [axis for axis in axes if shape[axis] != 1]
-    return long_axes != sorted(long_axes)
 
 
 def _composed(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from jax import lax
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.layout import NHWC
-from acl_jax.core.tensor import Tensor
+from acl_jax.core.tensor import Tensor, wrap_buffer
 from acl_jax.kernels.gemm import matmul, pack_matrix, to_signed
 from acl_jax.kernels.im2col import col2im, column_order, im2col
 from acl_jax.ops.convolution import Convolution
@@ -52,7 +52,7 @@ def _written_as_rows(result: Any, out: Tensor) -> Tensor:
     """Write through the 2-D view of the buffer that has a row for each pixel."""
     view, rows = (lax.collapse(array, 0, -1) for array in (out.buffer, result))
     written = lax.dynamic_update_slice(view, rows, (0, out.memory_padding.left))
-    return Tensor.from_buffer(written.reshape(out.buffer.shape), out.info)
+    return wrap_buffer(written.reshape(out.buffer.shape), out.info)
 
 
 def _fully_connected(layer: FullyConnected) -> Recipe:

@@ -12,7 +12,6 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NHWC
 from acl_jax.core.primitives import by_platform
-from acl_jax.core.tensor import Tensor
 from acl_jax.kernels.mosaic import hardware
 from acl_jax.kernels.mosaic.chain import MOST_BYTES, Chain
 from acl_jax.kernels.mosaic.epilogue import LARGEST_RATIO
@@ -21,7 +20,7 @@ from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.dense import FullyConnected
 from acl_jax.ops.methods.gemm import FULLY_CONNECTED_GEMM, GEMM
 from acl_jax.ops.methods.shifted import SHIFTED
-from acl_jax.ops.recipe import Method, Recipe, Run, Step
+from acl_jax.ops.recipe import Method, Recipe, Step
 from acl_jax.ops.weighted import WeightedLayer
 from acl_jax.quant.plane import Plane
 
@@ -73,7 +72,8 @@ class Fusion:
 
     def _plainly(self, packed: list, x: Any, other: Any = None) -> Any:
         for layer, weights in zip(self.layers, packed, strict=True):
-            x = _run_plainly(layer.applied_to(x), x, weights)
+            resized = layer.applied_to(x)
+            x = _plain_recipe(resized).on_array(x, weights, resized.output)
         return self.residual(x, other) if self.residual else x
 
 
@@ -81,13 +81,6 @@ def _plain_recipe(layer: WeightedLayer) -> Recipe:
     if isinstance(layer, Convolution):
         return (GEMM if layer.groups == 1 else SHIFTED).recipe(layer)
     return FULLY_CONNECTED_GEMM.recipe(layer)
-
-
-def _run_plainly(layer: WeightedLayer, x: Any, packed: Any) -> Any:
-    run = Run(Tensor(x), packed, Tensor(jax.numpy.zeros(layer.output.shape, layer.output.dtype)))
-    for step in _plain_recipe(layer).steps:
-        run.results[step.name] = step.compute(run)
-    return run.last.array if isinstance(run.last, Tensor) else run.last
 
 
 def _centred(layer: WeightedLayer, w: Any) -> Any:

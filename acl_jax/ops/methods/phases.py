@@ -6,8 +6,6 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from acl_jax.core.tensor import Tensor
-from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.kernels.phases import Phase, interleave, phase_inputs, phase_size, phase_weights, split_phases
 from acl_jax.ops.recipe import Method, Recipe, Run, Step
 from acl_jax.ops.transposed import TransposedConvolution, resized
@@ -41,7 +39,7 @@ def _recipe(method: Method, layer: TransposedConvolution) -> Recipe:
     def convolve(run: Run) -> list[Any]:
         packed, bias = run.packed
         inputs = phase_inputs(layer.widen(run.x.array), live, layer.layout, layer.x.zero_point)
-        results = map(partial(_run, output), recipes, inputs, packed)
+        results = map(partial(Recipe.on_array, output=output), recipes, inputs, packed)
         only_bias = whole.finish(jnp.zeros(output.shape, layer.accumulator_type), bias, layer.layout)
         return [next(results) if phase else only_bias for phase in phases]
 
@@ -49,10 +47,3 @@ def _recipe(method: Method, layer: TransposedConvolution) -> Recipe:
         return interleave(run.last, layer.upsampling, layer.geometry.output, layer.layout)
 
     return Recipe((Step("phases", convolve), Step("interleave", join)), pack)
-
-
-def _run(output: TensorInfo, recipe: Recipe, x: Any, packed: Any) -> Any:
-    run = Run(Tensor(x), packed, Tensor(jnp.zeros(output.shape, output.dtype)))
-    for step in recipe.steps:
-        run.results[step.name] = step.compute(run)
-    return run.last.array if isinstance(run.last, Tensor) else run.last

@@ -1,10 +1,8 @@
 """Activation functions: fused where the schema can, else LiteRT's own operator, else put together from others."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from acl_jax.core.activation import IDENTITY, Activation, ActivationLike, as_activation
@@ -14,6 +12,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import Context
 from acl_jax.graph.kinds import KINDS
 from acl_jax.quant.output_stage import clamp_range
+from acl_jax.quant.table import tabulate
 from acl_jax.tflite.lowering.draft import Draft, Stored
 from acl_jax.tflite.lowering.site import Site
 from acl_jax.tflite.schema import enum_numbers
@@ -62,13 +61,6 @@ def require_quant(output: TensorInfo, scale: float, code: str, zero_point: int =
     if output.quant:
         needed = _fixed_quant(output, scale, zero_point)
         require(output.quant == needed, f"LiteRT's {code} needs out_quant={needed}, got {output.quant}")
-
-
-def tabulate(function: Callable[[np.ndarray], Any], dtype: np.dtype) -> np.ndarray:
-    """A function of one 8-bit value at each of them, from the least."""
-    limits = np.iinfo(dtype)
-    with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
-        return np.asarray(function(np.arange(limits.min, limits.max + 1).astype(dtype)))
 
 
 def look_up(draft: Draft, x: Stored, table: np.ndarray, output: TensorInfo) -> Stored:

@@ -14,7 +14,8 @@ from acl_jax.graph.kernel import Context
 from acl_jax.graph.kinds import KINDS
 from acl_jax.kernels.pooling import lowest
 from acl_jax.ops.transposed import resized
-from acl_jax.tflite.lowering.activations import FUSED_OPTION, activate_stored, fused_number, look_up, tabulate
+from acl_jax.quant.table import tabulate
+from acl_jax.tflite.lowering.activations import FUSED_OPTION, activate_stored, fused_number, look_up
 from acl_jax.tflite.lowering.draft import Draft, Stored
 from acl_jax.tflite.lowering.site import Site
 from acl_jax.tflite.lowering.sliding import named_padding, pad_image, sliding_options

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from acl_jax.core.arguments import Bounds
 from acl_jax.core.errors import require
 from acl_jax.graph.kernel import distinct_axes
 from acl_jax.tflite.lowering.draft import Stored
 from acl_jax.tflite.lowering.site import Site
-
-Bounds = Sequence[int | None]
 
 
 def slice_(site: Site, *, start: Bounds, stop: Bounds, step: Bounds | None = None, shape: Any = None) -> Stored:

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from acl_jax.core.layout import moves_data
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kernel import Kernel
 from acl_jax.graph.kinds import kernel_of
 from acl_jax.quant.rounding import ROUNDINGS
 from acl_jax.tflite.lowering.draft import Draft, Stored
@@ -54,14 +54,9 @@ class Site:
         self.order: Order | None = None
 
     @cached_property
-    def kernel(self) -> Kernel:
-        return kernel_of(self.node, self.graph, ROUNDINGS["tflite"])
-
-    @property
     def layer(self) -> Any:
         """A layer's description, with all its arguments resolved."""
-        assert self.kernel.plan
-        return self.kernel.plan.layer
+        return kernel_of(self.node, self.graph, ROUNDINGS["tflite"]).layer
 
     @property
     def outputs(self) -> list[TensorInfo]:
@@ -114,7 +109,7 @@ class Site:
     def flat_operand(self) -> Stored:
         """The first operand for an operator that reads its elements in order, whatever its shape."""
         order = self.stored_order()
-        return self.operand(0, order if keeps_elements_in_place(self.info().shape, order) else None)
+        return self.operand(0, None if moves_data(self.info().shape, order) else order)
 
     def axis(self, axis: int) -> int:
         """Where an axis of the first operand is stored."""
@@ -140,13 +135,8 @@ def permuted(info: TensorInfo, order: Order) -> TensorInfo:
     return TensorInfo([info.shape[axis] for axis in order], info.dtype, quant=quant)
 
 
-def keeps_elements_in_place(shape: Sequence[int], order: Order) -> bool:
-    long_axes = [axis for axis in order if shape[axis] != 1]
-    return long_axes == sorted(long_axes)
-
-
 def transposed(draft: Draft, x: Stored, order: Order) -> Stored:
     output = permuted(x.info, order)
-    if keeps_elements_in_place(x.info.shape, order):
+    if not moves_data(x.info.shape, order):
         return draft.relabel(x, output)
     return draft.emit("TRANSPOSE", [x, draft.integers(order)], output)

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from acl_jax.graph.families import CONVOLUTIONS
 from acl_jax.graph.ir import Graph
 from acl_jax.model.model import Model, compiled_graph
-from acl_jax.model.nodes import CONVOLUTION_KINDS
 from acl_jax.model.straight_through import StraightThrough
 from acl_jax.workflows.timing import median_seconds
 
@@ -37,7 +37,7 @@ def time_beside_lax(model: Model, images: np.ndarray) -> list[dict[str, Any]]:
 
 def _on_lax(graph: Graph) -> Model:
     nodes = [
-        replace(node, options={**node.options, "method": "xla"}) if node.kind in CONVOLUTION_KINDS else node
+        replace(node, options={**node.options, "method": "xla"}) if node.kind in CONVOLUTIONS else node
         for node in graph.nodes
     ]
     return Model(replace(graph, nodes=tuple(nodes)), optimize=False)

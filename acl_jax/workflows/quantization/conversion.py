@@ -11,12 +11,13 @@ from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.editor import Editor
+from acl_jax.graph.families import WEIGHTED
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kinds import kernel_of
 from acl_jax.graph.rewrites.constants import remove_dead_node
 from acl_jax.graph.rewrites.driver import rewrite
 from acl_jax.model.layers import weighted_layer
-from acl_jax.model.nodes import WEIGHTED_KINDS, bias_quant, weights_and_bias
+from acl_jax.model.nodes import bias_quant, weights_and_bias
 from acl_jax.quant.rounding import Rounding
 from acl_jax.workflows.quantization import scales
 from acl_jax.workflows.quantization.calibration import Range
@@ -65,14 +66,14 @@ class _Converter:
             keeps = node.kind == "pad" and not node.options.get("value")
             shared = self._quant(floats[0] if keeps else node.outputs[0])
         else:
-            require(node.kind in (*WEIGHTED_KINDS, *scales.RESCALING_KINDS), "it has no int8 form")
+            require(node.kind in (*WEIGHTED, *scales.RESCALING_KINDS), "it has no int8 form")
 
         options = {**node.options, "method": "auto"} if "method" in node.options else dict(node.options)
         for tensor in self.ranges.keys() & node.outputs:
             self.tensors[tensor] = self._info(tensor, shared or scales.fixed_quant(node) or self._quant(tensor))
         if node.kind == "pad" and options.get("value") is not None:
             options["value"] = int(self.tensors[node.outputs[0]].quantize(options["value"]))
-        if node.kind in WEIGHTED_KINDS:
+        if node.kind in WEIGHTED:
             return replace(node, inputs=self._layer_inputs(node, floats[0]), options=options)
         inputs = [self._form(t, shared or self._quant(t)) if t is not None and t in floats else t for t in node.inputs]
         return replace(node, inputs=tuple(inputs), options=options)

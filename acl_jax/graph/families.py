@@ -1,4 +1,7 @@
-"""Node kinds that the rewrites treat alike."""
+"""Node kinds that are treated alike."""
+
+CONVOLUTIONS = ("conv2d", "conv2d_transpose", "depthwise_conv2d")
+WEIGHTED = (*CONVOLUTIONS, "fully_connected")  # Their inputs are x, w and perhaps a bias.
 
 # They end with an activation function.
 ARITHMETIC = ("add", "div", "mul", "sub")
