@@ -51,7 +51,7 @@ def main() -> None:
     print(f"{machine()}; on one core\n")
     model = acl.load(DATA / "models/mobilenet_v2_1.0_224_int8.tflite")
     (x,) = jax.device_put(noise(model.inputs))
-    executable = compiled_for_cpu(compiled_graph(model).program, one_core=True).lower(x).compile()
+    executable = compiled_for_cpu(compiled_graph(model).function, one_core=True).lower(x).compile()
     text, jobs = executable.as_text(), Counter[str]()
     for instruction, nanoseconds in profile(partial(executable, x), CALLS).items():
         if name := job(instruction, text):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 MAX_BYTES = 2**30
+PROGRAM_SUFFIX = "-program"  # Of the entries that `programs.py` adds.
 
 _TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '([\w.-]*)"
 
@@ -47,7 +48,9 @@ def default_folder() -> Path | None:
 def trim(folder: Path, max_bytes: int) -> None:
     """Remove the entries that were used longest ago, until the rest fit."""
     with suppress(OSError):
-        entries = [(entry.stat(), entry) for entry in folder.glob("*-cache")]
+        entries = [
+            (entry.stat(), entry) for entry in folder.iterdir() if entry.name.endswith(("-cache", PROGRAM_SUFFIX))
+        ]
         total = 0
         for status, entry in sorted(entries, key=lambda pair: pair[0].st_atime, reverse=True):
             total += status.st_size

@@ -1,5 +1,7 @@
 """Settings for a process that belongs to the command line. They are made before JAX is imported."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -17,6 +19,8 @@ def configure() -> None:
     warnings.filterwarnings("ignore", module=r"PIL\.")  # About metadata that we do not use, and sizes that we check.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be beyond the terminal's encoding.
+    gc.set_threshold(20_000)  # Collecting while JAX is imported, and again at exit, is a tenth of a short run.
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, _stop)
     cache.enable()
 

@@ -3,6 +3,8 @@
 They move the same bytes as `pad_image` and `im2col`, which every other platform uses.
 """
 
+import math
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,11 +13,13 @@ from jax import lax
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry
+from acl_jax.core.host import has_only_avx2
 from acl_jax.core.layout import NHWC
-from acl_jax.kernels.unfused import unfused
+from acl_jax.kernels.unfused import unfused, written_out
 
 # An innermost loop over fewer 8-bit values than this is not vectorised, unless it is free of branches.
 VECTOR_BYTES = 16
+_LONGEST_UNROLLED_RUN = 48
 
 
 def pad_into_buffer(x: Any, geometry: Geometry, fill: Any) -> Any:
@@ -34,29 +38,31 @@ def pad_into_buffer(x: Any, geometry: Geometry, fill: Any) -> Any:
     return lax.dynamic_update_slice(border, x, layouts.arrange(NHWC, 0, H=rows.before, W=cols.before))[:, :height]
 
 
-def im2col_in_one_loop(padded: Any, geometry: Geometry) -> Any:
+def im2col_by_windows(padded: Any, geometry: Geometry) -> Any:
     """[N, OH*OW, K] for an undilated kernel, each of whose rows is one run of bytes in the image."""
-    rows, cols = geometry.spans
     batch, _, _, channels = padded.shape
-    pixels, run = rows.output * cols.output, cols.kernel * channels
-
-    def copy(padded: Any) -> Any:
-        runs = _windows(lax.collapse(padded, 2), 2, cols.output, run, cols.stride * channels)
-        patches = _windows(runs, 1, rows.output, rows.kernel, rows.stride)
-        # With the pixels merged, XLA cannot put off the transposition. With the runs apart, it copies whole vectors.
-        return layouts.convert(patches, "NHYWX", "NHWYX").reshape(batch, pixels, rows.kernel, run)
-
-    return unfused(copy, padded).reshape(batch, pixels, rows.kernel * run)
+    run = geometry.kernel[1] * channels
+    shape = (batch, math.prod(geometry.output), geometry.kernel[0] * run)
+    if run <= _LONGEST_UNROLLED_RUN and has_only_avx2():
+        # As one loop over whole rows of the matrix, this unrolls to a few moves. With AVX-512 it gathers single bytes.
+        return _windows(written_out(padded), geometry, by_pixel=False).reshape(shape)
+    by_pixel = run % (2 * VECTOR_BYTES) != 0 and channels % 8 == 0  # Or each run would end in a loop over bytes.
+    return unfused(partial(_windows, geometry=geometry, by_pixel=by_pixel), padded).reshape(shape)
 
 
-def _windows(x: Any, axis: int, count: int, size: int, step: int) -> Any:
-    """Replace an axis by [count, size] windows that start `step` apart, with nothing but changes of index.
-
-    Repeat the axis, and cut the result into lines that are `step` longer: each line then starts `step` further on.
-    The repeats never exist in memory.
-    """
-    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    repeats = -(-count * (length + step) // length)
-    repeated = jnp.broadcast_to(jnp.expand_dims(x, axis), (*before, repeats, length, *after))
-    lines = lax.slice_in_dim(lax.collapse(repeated, axis, axis + 2), 0, count * (length + step), axis=axis)
-    return lax.slice_in_dim(lines.reshape(*before, count, length + step, *after), 0, size, axis=axis + 1)
+def _windows(padded: Any, geometry: Geometry, *, by_pixel: bool) -> Any:
+    """[N, OH*OW, KH, KW*C], or with `by_pixel` [N, OH*OW, KH, KW, C]."""
+    rows, cols = geometry.spans
+    image, width = (padded, 1) if by_pixel else (lax.collapse(padded, 2), padded.shape[-1])
+    tops, lefts = (jnp.arange(span.output, dtype=np.int32) * span.stride for span in (rows, cols))
+    corners = jnp.stack(jnp.broadcast_arrays(tops[:, None], lefts * width), axis=-1).reshape(-1, 2)
+    corners += jnp.zeros_like(padded[:, :1, :1, 0], np.int32)  # For each sample, with the sharding of the batch.
+    window = (int(image.shape[0] != 0), rows.kernel, cols.kernel * width, *image.shape[3:])
+    axes = lax.GatherDimensionNumbers(
+        offset_dims=tuple(range(2, image.ndim + 1)),
+        collapsed_slice_dims=(),
+        start_index_map=(1, 2),
+        operand_batching_dims=(0,),
+        start_indices_batching_dims=(0,),
+    )
+    return lax.gather(image, corners, axes, window, mode="promise_in_bounds")

@@ -11,10 +11,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from acl_jax.core.primitives import by_platform
+
+_LARGE_MATRIX = 2**19
 
 
 def to_signed(stored: Any) -> Any:
@@ -51,7 +54,9 @@ def matmul(rows: Any, packed: Any, *, weights_zero_point: Any = 0, precision: An
     numbers = (((rows.ndim - 1,), (depth_axis,)), ((1,), (0,)) if grouped else ((), ()))
     if is_integer:
         dot = partial(lax.dot_general, dimension_numbers=numbers, preferred_element_type=np.int32)
-        product = by_platform({"cuda": partial(_aligned, dot), "default": dot}, rows, packed)
+        product = by_platform(
+            {"cuda": partial(_aligned, dot), "cpu": partial(_with_two_rows, dot), "default": dot}, rows, packed
+        )
     else:
         product = lax.dot_general(rows, packed, numbers, precision=precision, preferred_element_type=rows.dtype)
     if grouped:
@@ -60,6 +65,13 @@ def matmul(rows: Any, packed: Any, *, weights_zero_point: Any = 0, precision: An
         product, row_sums = product[..., :-1], product[..., -1:]
         product -= row_sums * np.reshape(weights_zero_point, product.shape[1:] if np.ndim(weights_zero_point) else ())
     return lax.collapse(product, 1)
+
+
+def _with_two_rows(dot: Callable[[Any, Any], Any], rows: Any, packed: Any) -> Any:
+    """For a single row, XLA's CPU compiler would make an int32 copy of the weights."""
+    if rows.shape[:-1] != (1,) or packed.size < _LARGE_MATRIX:
+        return dot(rows, packed)
+    return dot(lax.optimization_barrier(jnp.tile(rows, (2, 1))), packed)[:1]
 
 
 def _aligned(dot: Callable[[Any, Any], Any], rows: Any, packed: Any) -> Any:

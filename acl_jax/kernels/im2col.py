@@ -11,7 +11,7 @@ from acl_jax.core.arguments import Pair
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NCHW, NHWC
 from acl_jax.core.primitives import by_platform
-from acl_jax.kernels.cpu_copies import VECTOR_BYTES, im2col_in_one_loop
+from acl_jax.kernels.cpu_copies import im2col_by_windows
 from acl_jax.kernels.taps import pad_image, taps
 
 
@@ -23,9 +23,8 @@ def column_order(layout: str) -> str:
 def im2col(x: Any, geometry: Geometry, layout: str, fill: Any = 0) -> Any:
     """[N, OH*OW, K]: a row for each output pixel, holding what its kernel covers. Outside taps hold `fill`."""
     from_slices = partial(_from_pixels if layout == NHWC else _from_planes, geometry=geometry, fill=fill)
-    has_runs = layout == NHWC and geometry.dilation == (1, 1) and geometry.kernel[1] * x.shape[-1] >= VECTOR_BYTES
-    if x.dtype.itemsize == 1 and has_runs:
-        forms = {"cpu": lambda x: im2col_in_one_loop(pad_image(x, geometry, NHWC, fill), geometry)}
+    if x.dtype.itemsize == 1 and layout == NHWC and geometry.dilation == (1, 1):
+        forms = {"cpu": lambda x: im2col_by_windows(pad_image(x, geometry, NHWC, fill), geometry)}
         return by_platform(forms | {"default": from_slices}, x)
     return from_slices(x)
 

@@ -1,12 +1,15 @@
 """Keep XLA's CPU compiler from fusing a loop with its neighbours."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+
+from acl_jax.core.primitives import by_platform
 
 
 def unfused(function: Callable[..., Any], *arrays: Any) -> Any:
@@ -17,3 +20,8 @@ def unfused(function: Callable[..., Any], *arrays: Any) -> Any:
     traced_once = jax.jit(function, inline=True)
     always = lax.optimization_barrier(np.True_)
     return lax.cond(always, traced_once, lambda *arrays: jnp.zeros_like(traced_once(*arrays)), *arrays)
+
+
+def written_out(x: Any) -> Any:
+    """An integer array, kept from fusing with its readers. On a CPU that costs a copy, which is far cheaper."""
+    return by_platform({"cpu": partial(unfused, lambda x: x), "default": lambda x: x}, x)

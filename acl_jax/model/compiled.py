@@ -27,6 +27,8 @@ class CompiledGraph:
         self.inputs = tuple(source.tensors[tensor] for tensor in source.inputs)
         self.outputs = tuple(source.tensors[tensor] for tensor in source.outputs)
         self.leaves, self.structure = jax.tree.flatten(self.program.weights)
+        # What the runners compile. The weights are constants in it, so a call passes only its inputs.
+        self.function: Callable[..., Any] = partial(self.program.outputs, self.program.weights)
         tile = None if backends[0] == "gpu" else cpu.tile_size(self.program)
         self.staged = partial(run_staged, self.program, tile)
 
@@ -45,9 +47,9 @@ class CompiledGraph:
     @cached_property
     def _runner(self) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
         if jax.default_backend() == "cpu":
-            return cpu.CpuRunner(self.program)
+            return cpu.CpuRunner(self.program, self.function)
         if jax.default_backend() == "gpu":
-            return gpu.GpuRunner(self.program)
+            return gpu.GpuRunner(self.program, self.function)
         return lambda inputs: self._with_own_weights(None, *inputs)
 
     @cached_property

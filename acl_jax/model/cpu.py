@@ -1,25 +1,24 @@
 """Calling a program on a CPU from outside any trace: cache-sized tiles of the batch, and a thread for each core."""
 
 import math
-import os
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 
+from acl_jax.core.host import count_cores
 from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.model.crew import Crew, Executable
 from acl_jax.model.program import Program
 
 # Tiles come in few sizes, since each size is a compilation.
 _TILE_SIZES = (1, 4, 16, 64, 256)
-_ELEMENTS_IN_CACHE = 2**20
-# XLA shares every matrix product among its own threads, and larger tiles make fewer such waits. Four samples are worth
-# more than the cache, up to this many elements.
-_ELEMENTS_IN_FOUR_SAMPLES = 2**23
+_ELEMENTS_IN_CACHE = 3 * 2**18
+# A pinned thread's copy of a program takes about six times its weights, so beyond this many in all they share one.
+_MOST_COPIED_BYTES = 2**27
 # Below this, waking a second core costs a single sample more than it gains.
 _ELEMENTS_WORTH_SPLITTING = 2**17
 # JAX adopts a host buffer without a copy if it is aligned like its own.
@@ -27,28 +26,23 @@ _ALIGNMENT = 64
 
 
 def tile_size(program: Program) -> int:
-    """How many samples to run at a time, judged by the largest activation."""
+    """How many samples to run at a time: what fits in the cache, or four if the weights are the larger load."""
     elements = max(program.largest_tensor, 1)
-    return _largest_tile(max(_ELEMENTS_IN_CACHE // elements, min(4, _ELEMENTS_IN_FOUR_SAMPLES // elements)))
+    return _largest_tile(max(_ELEMENTS_IN_CACHE // elements, min(4, program.weight_bytes // (2 * elements))))
 
 
-def count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def compiled_for_cpu(program: Program, *, one_core: bool) -> jax.stages.Wrapped:
-    """The program with its weights as constants, so that a call passes only its inputs."""
-    return jax.jit(partial(program.outputs, program.weights), compiler_options=_compiler_options(one_core))
+def compiled_for_cpu(function: Executable, *, one_core: bool) -> jax.stages.Wrapped:
+    return jax.jit(function, compiler_options=_compiler_options(one_core))
 
 
 class CpuRunner:
     """XLA splits each loop among the cores, which suits one large sample. A batch goes to the cores tile by tile."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, function: Executable) -> None:
+        self._program, self._function = program, function
         self._tile = tile_size(program)
-        self._for_one_sample = compiled_for_cpu(program, one_core=program.largest_tensor < _ELEMENTS_WORTH_SPLITTING)
-        self._on_one_core: dict[tuple[int, bool], Callable[..., Any]] = {}
+        self._for_one_sample = compiled_for_cpu(function, one_core=program.largest_tensor < _ELEMENTS_WORTH_SPLITTING)
+        self._crews: dict[tuple[int, bool, bool], Crew] = {}
         self._compiling = threading.Lock()
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
@@ -59,26 +53,31 @@ class CpuRunner:
         size = _largest_tile(min(self._tile, samples // (2 * count_cores())))
         hosts, graph = [np.asarray(x) for x in inputs], self._program.graph
         outputs = [_empty(samples, graph.tensors[tensor]) for tensor in graph.outputs]
-        x64, executable = jax.enable_x64.value, self._for_tiles(size, hosts)
 
-        def run_tile(start: int) -> None:
-            tiles = [_filled(x[start : start + size], size) for x in hosts]
-            with jax.enable_x64(x64):  # The caller's setting may be local to its thread.
-                results = executable(*tiles)
+        def run_tile(executable: Executable, start: int) -> None:
+            results = executable(*(_filled(x[start : start + size], size) for x in hosts))
             for output, result in zip(outputs, results, strict=True):
                 output[start : start + size] = np.asarray(result).reshape(size, *output.shape[1:])[: samples - start]
 
-        list(_threads().map(run_tile, range(0, samples, size)))
+        self._crew(samples, size, hosts).share_out(run_tile, range(0, samples, size))
         return tuple(jax.device_put(_joined(output), may_alias=True) for output in outputs)
 
-    def _for_tiles(self, size: int, inputs: Sequence[np.ndarray]) -> Callable[..., Any]:
-        """Compiled here, since threads that each found it missing would each compile it."""
-        key = size, jax.enable_x64.value
+    def _crew(self, samples: int, size: int, inputs: Sequence[np.ndarray]) -> Crew:
+        key = size, samples >= count_cores(), jax.enable_x64.value
         with self._compiling:
-            if key not in self._on_one_core:
-                tiles = [jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype) for x in inputs]
-                self._on_one_core[key] = compiled_for_cpu(self._program, one_core=True).lower(*tiles).compile()
-            return self._on_one_core[key]
+            if key not in self._crews:
+                self._crews[key] = self._new_crew(
+                    samples, [jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype) for x in inputs]
+                )
+            return self._crews[key]
+
+    def _new_crew(self, samples: int, tiles: Sequence[jax.ShapeDtypeStruct]) -> Crew:
+        if samples < count_cores():  # With cores to spare, XLA may as well share out each sample.
+            return Crew.loose(self._for_one_sample.lower(*tiles).compile())
+        function = compiled_for_cpu(self._function, one_core=True)
+        if self._program.weight_bytes * count_cores() > _MOST_COPIED_BYTES:
+            return Crew.loose(function.lower(*tiles).compile())
+        return Crew.pinned(function, tiles)
 
 
 def _largest_tile(limit: int) -> int:
@@ -99,11 +98,6 @@ def _empty(samples: int, info: TensorInfo) -> np.ndarray:
 
 def _joined(stacked: np.ndarray) -> np.ndarray:
     return stacked.reshape(math.prod(stacked.shape[:2]), *stacked.shape[2:])
-
-
-@cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count_cores(), thread_name_prefix="acl_jax")
 
 
 @cache

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acl_jax.model.crew import Crew, Executable
 from acl_jax.model.program import Program
 
 # Of working memory, for each element of a program's largest tensor. The plain forms keep int32 and im2col temporaries.
@@ -27,10 +28,9 @@ def memory_bytes() -> int:
 
 
 class GpuRunner:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, function: Executable) -> None:
         self._program = program
-        # The weights are constants of the executable, so a call passes only its inputs.
-        self._executable = jax.jit(partial(program.outputs, program.weights))
+        self._executable = jax.jit(function)
         self._most_samples = _power_of_two_within(memory_bytes() // (_BYTES_AN_ELEMENT * program.largest_tensor))
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
@@ -40,13 +40,19 @@ class GpuRunner:
             size = min(size, _power_of_two_within(_TRANSFER_BYTES * samples // host_bytes))
         if samples <= size:
             return self._executable(*inputs)
-        results: list[tuple[jax.Array, ...]] = []
-        for next_sample in range(0, samples, size):
-            start = min(next_sample, samples - size)  # The last part overlaps, so that one executable serves them all.
-            results.append(self._executable(*jax.device_put([x[start : start + size] for x in inputs])))
-            if len(results) > _PARTS_IN_FLIGHT:  # Or inputs would pile up on a device that is slower than the bus.
-                jax.block_until_ready(results[-_PARTS_IN_FLIGHT - 1])
-        return tuple(_join(parts, samples, size) for parts in zip(*results, strict=True))
+        starts = range(0, samples, size)
+        results: dict[int, tuple[jax.Array, ...]] = {}
+
+        def run_part(executable: Executable, start: int) -> None:
+            first = min(start, samples - size)  # The last part overlaps, so that one executable serves them all.
+            part = jax.device_put([x[first : first + size] for x in inputs])
+            # Without the waits, inputs would pile up on a device that is slower than the bus.
+            results[start] = jax.block_until_ready(executable(*jax.block_until_ready(part)))
+
+        run_part(self._executable, 0)  # Alone, or each thread might compile.
+        # A launch waits for its own input's copy, so a single thread would keep the bus and the GPU idle in turn.
+        Crew.loose(self._executable, _PARTS_IN_FLIGHT).share_out(run_part, starts[1:])
+        return tuple(_join(parts, samples, size) for parts in zip(*map(results.get, starts), strict=True))
 
 
 @partial(jax.jit, static_argnums=(1, 2))

@@ -54,6 +54,10 @@ class Program:
         """The elements in one sample's largest activation, which decides how many samples fit in a cache."""
         return max((self.graph.tensors[tensor].size for tensor in self.per_sample), default=1)
 
+    @cached_property
+    def weight_bytes(self) -> int:
+        return sum(leaf.nbytes for leaf in jax.tree.leaves(self.weights))
+
     def count_samples(self, inputs: Sequence[Any]) -> Any:
         """How many of the graph's inputs are joined in these."""
         shape = self.graph.tensors[self.graph.inputs[0]].shape if inputs else ()

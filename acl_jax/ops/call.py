@@ -49,7 +49,7 @@ def _convolve_floats(layer: Convolution | TransposedConvolution, x: Any, w: Any,
     """Through our primitive, whose routes ask `choose_method` too, and whose gradients have kernels of their own."""
     kernel = layer.as_kernel(w) if isinstance(layer, TransposedConvolution) else w
     total = accumulate(layer, layer.widen(x), layer.widen(kernel), OnFastest.for_layer(layer))
-    return layer.finish(total, layer.folded_bias(w, bias, 0), layer.layout)
+    return layer.finish(total, layer.packed(None, w, bias), layer.layout)
 
 
 def _on_arrays(routine: Routine, x: Any, *parameters: Any) -> Any:

@@ -15,15 +15,14 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NCHW
 from acl_jax.core.tensor import elements
 from acl_jax.kernels import planar
-from acl_jax.kernels.dense_gradient import dense_weights_gradient, upsampled_weights_gradient
-from acl_jax.kernels.depthwise import depthwise, depthwise_weights_gradient
+from acl_jax.kernels.depthwise import depthwise
 from acl_jax.kernels.general import convolve_by_taps
 from acl_jax.kernels.shifted import sum_channels
 from acl_jax.kernels.unfused import unfused
+from acl_jax.ops import gradients
 from acl_jax.ops.auto import choose_method, portable_method
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.lax_call import LaxCall
@@ -32,6 +31,8 @@ from acl_jax.ops.methods.xla import OnLax
 from acl_jax.ops.routine import Routine
 
 _LAX_IS_FASTEST = "lax is the fastest for this shape"
+_LEAST_LAX_CHANNELS = 64
+_MOST_IM2COL_TAPS = 49  # The matrix is this many times as large as the image.
 
 
 class Route(NamedTuple):
@@ -68,7 +69,7 @@ def choose_route(call: LaxCall, platform: str) -> Route:
         return Route("xla", reason=reason)
     if call.lhs.dtype in FLOAT_TYPES:
         return _float_route(call, platform)
-    if platform == "cpu" and call.feature_group_count == 1 and not call.is_upsampled:
+    if platform == "cpu" and call.feature_group_count == 1 and not call.is_upsampled and _suits_lax(call):
         return Route("xla", reason=_LAX_IS_FASTEST)
     is_layer = call.rank in (1, 2) and call.batch_group_count == 1
     if is_layer and call.lhs.dtype in INTEGER_TYPES and call.out.dtype.itemsize <= 4:
@@ -97,6 +98,15 @@ def _why_never(call: LaxCall, platform: str) -> str | None:
     return None
 
 
+def _suits_lax(call: LaxCall) -> bool:
+    """Of dense integer calls on a CPU. XLA's kernel is fast only for wide int8 layers in Flax's layout."""
+    _, inputs, *kernel = call.shapes[1]
+    if jax.export.is_symbolic_dim(inputs) or math.prod(kernel) > _MOST_IM2COL_TAPS:
+        return True
+    is_native = call.dimension_numbers == layouts.dimension_numbers() and call.lhs.dtype == np.int8
+    return is_native and call.out.dtype == np.int32 and inputs >= _LEAST_LAX_CHANNELS
+
+
 def _float_route(call: LaxCall, platform: str) -> Route:
     dtype = jnp.promote_types(jnp.promote_types(call.lhs.dtype, call.out.dtype), np.float32)
     if platform == "gpu":
@@ -104,15 +114,15 @@ def _float_route(call: LaxCall, platform: str) -> Route:
     if call.rank not in (1, 2):
         return Route("xla", reason=f"our float kernels are 1-D and 2-D, not {call.rank}-D")
     if call.is_depthwise_gradient:
-        return Route("shifted_gradient", partial(_depthwise_gradient, call, dtype))
+        return Route("shifted_gradient", partial(gradients.depthwise_gradient, call, dtype))
     if call.is_weights_gradient:
         if call.is_upsampled and call.geometry.dilation == (1, 1):
-            return Route("gemm_gradient", partial(_upsampled_gradient, call, dtype))
-        if _is_planar_gradient(call):
-            return Route("gemm_gradient", partial(_planar_gradient, call, dtype))
+            return Route("gemm_gradient", partial(gradients.upsampled_gradient, call, dtype))
+        if gradients.is_planar_gradient(call):
+            return Route("gemm_gradient", partial(gradients.planar_gradient, call, dtype))
         is_pointwise = call.geometry.output == (1, 1)
         if is_pointwise or call.batch_group_count > 1:
-            return Route("gemm_gradient", partial(_dense_gradient, call, dtype))
+            return Route("gemm_gradient", partial(gradients.dense_gradient, call, dtype))
         return Route("xla", reason=_LAX_IS_FASTEST)
     if call.batch_group_count > 1 or any(map(jax.export.is_symbolic_dim, call.shapes[1])):
         return Route("xla", reason="its groups or features run along the batch")
@@ -153,50 +163,6 @@ def _as_layer(call: LaxCall, dtype: np.dtype, method: str, platform: str, lhs: A
     else:
         image = unfused(run, x, routine.pack(w))
     return call.result(layouts.convert(image, layer.layout, NCHW))
-
-
-def _gradient_operands(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> tuple[Any, Any, Geometry]:
-    """(x, cotangent) in NHWC. The layer's channels are the batch of lhs and the outputs of rhs."""
-    if call.is_upsampled:
-        lhs, call = call.padded(lhs)
-    return *call.images(lhs.astype(dtype), rhs.astype(dtype), "CHWN", "IHWO"), call.geometry
-
-
-def _depthwise_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:
-    gradient = depthwise_weights_gradient(*_gradient_operands(call, dtype, lhs, rhs))
-    return call.result(layouts.convert(gradient, "HWC", "CHW"))
-
-
-def _dense_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:
-    x, cotangent, given = _gradient_operands(call, dtype, lhs, rhs)
-    rows, cols = ((span.before, span.overhang) for span in given.spans)
-    geometry = Geometry(given.size, given.output, stride=given.dilation, dilation=given.stride, padding=(rows, cols))
-    gradient = dense_weights_gradient(x, cotangent, geometry, call.batch_group_count, call.precision)
-    return call.result(layouts.convert(gradient, "HWIO", "IOHW"))
-
-
-def _is_planar_gradient(call: LaxCall) -> bool:
-    """Whether it is the weight gradient of a channels-first 1x1 layer with large images."""
-    (inputs, _, *size), (outputs, _, *kernel), _ = call.shapes
-    channels_first = tuple(layouts.axis(NCHW, letter) for letter in "CN")
-    is_planar = all(spec[:2] == channels_first for spec in call.dimension_numbers[:2])
-    is_plain = call.batch_group_count == 1 and not call.is_upsampled and not call.geometry.is_padded
-    return is_planar and is_plain and size == kernel and planar.is_worthwhile(math.prod(size), inputs, outputs)
-
-
-def _planar_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:
-    x, cotangent = call.images(lhs.astype(dtype), rhs.astype(dtype), "CNHW", "IOHW")
-    return call.result(planar.pointwise_weights_gradient(x, cotangent, call.precision))
-
-
-def _upsampled_gradient(call: LaxCall, dtype: np.dtype, lhs: Any, rhs: Any) -> Any:
-    x, cotangent = call.images(lhs.astype(dtype), rhs.astype(dtype), "CHWN", "IHWO")
-    given = call.geometry
-    margins = [(span.output - 1) * span.stride for span in given.spans]
-    rows, cols = ((m - span.before, m - span.overhang) for m, span in zip(margins, given.spans, strict=True))
-    adjoint = Geometry(given.kernel, given.output, stride=call.upsampling, dilation=given.stride, padding=(rows, cols))
-    gradient = upsampled_weights_gradient(x, cotangent, adjoint, call.batch_group_count, call.precision)
-    return call.result(layouts.convert(gradient, "HWIO", "IOHW"))
 
 
 def _by_taps(call: LaxCall, lhs: Any, rhs: Any) -> Any:

@@ -1,10 +1,11 @@
 """What convolutions and fully connected layers share: weights, a bias, and the way from accumulators to results."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
 
@@ -16,16 +17,20 @@ from acl_jax.core.tensor import info_of
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.kernels.gemm import signed_zero_point
 from acl_jax.ops.layer import INTEGER_TYPES, Layer, output_quant, placed_in
+from acl_jax.quant.fixed_point import NARROW
 from acl_jax.quant.output_stage import OutputStage, clamp_range
 from acl_jax.quant.rounding import Arithmetic, as_rounding
 from acl_jax.quant.table import apply_table
 
 
-class Packed(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Packed:
     """Weights in the form that a method wants, and the bias with any constant terms folded in."""
 
     weights: Any
     bias: Any
+    narrow: bool = field(default=False, metadata={"static": True})  # As `OutputStage` means it.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +75,17 @@ class WeightedLayer(Layer):
         offset = self.centred(w, self.weights_layout).sum(taps, dtype=np.int32) * np.int32(-x_zero_point)
         return offset if bias is None else offset + bias
 
+    def packed(self, weights: Any, w: Any, bias: Any, x_zero_point: Any = 0) -> Packed:
+        """`weights`, which a method made of w, with what `finish` needs to know of the bias."""
+        return Packed(weights, self.folded_bias(w, bias, x_zero_point), self._has_narrow_sums(bias))
+
+    def _has_narrow_sums(self, bias: Any) -> bool:
+        """Whether every accumulator is known to suit the short form of the output stage. A traced bias is not known."""
+        if not self.is_integer or isinstance(bias, jax.core.Tracer):
+            return False
+        largest_bias = 0 if bias is None else np.abs(np.asarray(bias, np.int64)).max()
+        return bool(self.w.size // self.output_channels * 255**2 + largest_bias < NARROW)
+
     def output_stage(self, layout: str = layouts.NHWC) -> OutputStage | None:
         """How accumulators in `layout` are requantized; None for a float layer or one that returns accumulators."""
         if not (self.x.quant and self.w.quant and self.output.quant):
@@ -79,12 +95,12 @@ class WeightedLayer(Layer):
         ratio = layouts.per_channel(ratio, layout) if ratio.ndim else ratio
         return OutputStage(ratio, self.arithmetic, quant.zero_point, self._clamp, dtype)
 
-    def finish(self, accumulators: Any, bias: Any, layout: str = layouts.NHWC) -> Any:
+    def finish(self, accumulators: Any, packed: Packed, layout: str = layouts.NHWC) -> Any:
         """Add the bias, requantize and activate. Without a `layout`, channels are the last axis."""
-        if bias is not None:
-            accumulators = accumulators + layouts.per_channel(bias, layout)
+        if packed.bias is not None:
+            accumulators = accumulators + layouts.per_channel(packed.bias, layout)
         stage = self.output_stage(layout)
-        return self.activate(accumulators if stage is None else stage(accumulators))
+        return self.activate(accumulators if stage is None else stage(accumulators, narrow=packed.narrow))
 
     def activate(self, stored: Any) -> Any:
         """The part of the activation that the output stage, if there is one, has not applied."""

@@ -16,6 +16,7 @@ from acl_jax.core.affine import round_half_away
 from acl_jax.core.primitives import wide
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+NARROW = 2**29  # A value of smaller magnitude still fits when it is quadrupled.
 
 
 def split_multiplier(real: ArrayLike, *, flush: bool = True) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
@@ -48,7 +49,9 @@ def saturating_shift_left(x: Any, bits: Any) -> Any:
     return jnp.where(x > limit, INT32_MAX, jnp.maximum(x, -limit - 1) << bits)
 
 
-def scale(x: Any, multiplier: Any, shift: Any, *, twice: bool = True, negatives_matter: bool = True) -> Any:
+def scale(
+    x: Any, multiplier: Any, shift: Any, *, twice: bool = True, negatives_matter: bool = True, narrow: bool = False
+) -> Any:
     """x * multiplier * 2**(shift - 31), rounded, and saturated to int32. The multiplier is not negative.
 
     With `twice` this is `rounding_shift(high_multiply(x << max(shift, 0), multiplier), max(-shift, 0))`, and without
@@ -57,7 +60,7 @@ def scale(x: Any, multiplier: Any, shift: Any, *, twice: bool = True, negatives_
         (x*multiplier + nudge) >> (31 - shift),
 
     where the nudge is half the divisor. Rounding twice adds 2**30 to it, or for a negative x takes 2**30 away. A caller
-    that clamps negative results anyway can skip that case.
+    that clamps negative results anyway can skip that case. One that promises |x| < `NARROW` gets shorter code.
     """
     by_sign = twice and negatives_matter
     if isinstance(multiplier, jax.Array) or isinstance(shift, jax.Array):
@@ -65,7 +68,7 @@ def scale(x: Any, multiplier: Any, shift: Any, *, twice: bool = True, negatives_
     multiplier = np.asarray(multiplier, np.int32)
     shift = np.where(multiplier == 0, -1, shift).astype(np.int32)
     if isinstance(x, jax.Array) and ((shift >= -31) & (shift <= -1)).all():
-        return _scale_down(x, multiplier, -shift, twice=twice, by_sign=by_sign)
+        return (_scale_narrow if narrow else _scale_down)(x, multiplier, -shift, twice=twice, by_sign=by_sign)
     return wide(partial(_scale_in_64_bits, multiplier=multiplier, shift=shift, twice=twice, by_sign=by_sign))(x)
 
 
@@ -93,13 +96,23 @@ def _scale_down(x: Any, multiplier: NDArray[np.int32], bits: NDArray[np.int32], 
     low_quarters = lax.shift_right_logical(x * multiplier, np.int32(30)) + _compact(nudge & 3)
     if by_sign:
         low_quarters += 2 * (x >> 31)
+    return (_high_word(x, multiplier) + (low_quarters >> 2) + _compact(nudge >> 2)) >> _compact(bits - 1)
+
+
+def _scale_narrow(x: Any, multiplier: NDArray[np.int32], bits: NDArray[np.int32], *, twice: bool, by_sign: bool) -> Any:
+    """With x quadrupled, the nudge is a whole number of 2**32s, and the low word has no say."""
+    bits = bits.clip(max=30)  # Every result is 0 by then.
+    total = _high_word(x << 2, multiplier) + _compact((1 << bits) + twice)
+    return (total + 2 * (x >> 31) if by_sign else total) >> _compact(bits + 1)
+
+
+def _high_word(x: Any, multiplier: NDArray[np.int32]) -> Any:
     # XLA would widen a constant to 64 bits, and the code generator would no longer see a 32-bit multiplication.
-    narrow = lax.optimization_barrier(multiplier) if multiplier.size > 1 else multiplier
-    return (_high_word(x, narrow) + (low_quarters >> 2) + _compact(nudge >> 2)) >> _compact(bits - 1)
+    return _upper_half_of_product(x, lax.optimization_barrier(multiplier) if multiplier.size > 1 else multiplier)
 
 
 @wide
-def _high_word(a: Any, b: Any) -> Any:
+def _upper_half_of_product(a: Any, b: Any) -> Any:
     return ((a.astype(np.int64) * b.astype(np.int64)) >> 32).astype(np.int32)
 
 

@@ -36,18 +36,19 @@ class OutputStage:
         """False under a ReLU, which clamps every negative accumulator to the same value however it was rounded."""
         return self.clamp[0] < self.zero_point
 
-    def __call__(self, accumulators: Any) -> Any:
+    def __call__(self, accumulators: Any, *, narrow: bool = False) -> Any:
+        """`narrow` promises that each accumulator's magnitude is below `fixed_point.NARROW`."""
         low, high = (bound - self.zero_point for bound in self.clamp)
         match self.arithmetic:
             case Arithmetic.FLOAT32:
                 product = accumulators.astype(np.float32) * self.ratio.astype(np.float32)
                 steps = product.clip(low, high).round().astype(np.int32)
-            case Arithmetic.FLOAT64:
+            case Arithmetic.FLOAT64 if not _rounds_as_fixed_point(self.ratio, low, high):
                 steps = wide(lambda acc: _round_float64(acc, self.ratio, low, high))(accumulators)
             case _:
-                twice = self.arithmetic is Arithmetic.FIXED_TWICE
+                twice, signed = self.arithmetic is Arithmetic.FIXED_TWICE, self.negatives_matter
                 scaled = fixed_point.scale(
-                    accumulators, *self.fixed_point, twice=twice, negatives_matter=self.negatives_matter
+                    accumulators, *self.fixed_point, twice=twice, negatives_matter=signed, narrow=narrow
                 )
                 steps = scaled.clip(low, high)
         return (steps + self.zero_point).astype(self.dtype)
@@ -55,6 +56,20 @@ class OutputStage:
 
 def _round_float64(accumulators: Any, ratio: NDArray[np.float64], low: int, high: int) -> Any:
     return affine.round_half_away((accumulators.astype(np.float64) * ratio).clip(low, high)).astype(np.int32)
+
+
+def _rounds_as_fixed_point(ratio: NDArray[np.float64], low: int, high: int) -> bool:
+    """Whether one fixed-point rounding, which is much cheaper, equals the float64 product for every accumulator.
+
+    Neither result ever falls as the accumulator rises, so it is enough that they agree on both sides of each step.
+    With many ratios some step would nearly always differ.
+    """
+    if ratio.size > 1 or not 2**-20 < ratio < 0.5:
+        return False
+    halfway = (np.arange(low, high) + 0.5) / ratio.item()
+    near = (np.floor(halfway)[:, None] + np.arange(-1, 3)).astype(np.int32).ravel()
+    fixed = fixed_point.scale_by(near, ratio.item(), twice=False).clip(low, high)
+    return np.array_equal(fixed, _round_float64(near, ratio.ravel(), low, high))
 
 
 def clamp_range(bounds: tuple[float, float] | None, quant: Quantization, dtype: np.dtype) -> tuple[int, int]:

@@ -1,8 +1,10 @@
 import os
 import shutil
 
+import jax
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 import acl_jax as acl
 from acl_jax.cli import cache
@@ -38,7 +40,7 @@ def warm(run_quietly, tmp_path_factory):
 
 
 def entries(folder):
-    return {path.name: path.read_bytes() for path in folder.rglob("*-cache")}
+    return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_second_run_finds_its_programs(run_quietly, warm):
@@ -85,3 +87,22 @@ def test_the_entries_used_longest_ago_go_first(tmp_path):
         os.utime(tmp_path / name, (1000 - age, 0))
     cache.trim(tmp_path, 25)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["middle-cache", "new-cache", "not ours"]
+
+
+def test_a_stored_program_serves_only_its_own_model_and_rounding(tmp_path):
+    def run(weight, *options):
+        g, half = acl.GraphBuilder(), acl.Quantization(0.5)
+        x = g.input(acl.TensorInfo((1, 1), np.int8, quant=half))
+        y = g.fully_connected(x, acl.Tensor(np.int8([[weight]]), quant=half), out_quant=half)
+        acl.save(acl.Model(g.build(y)), tmp_path / "model.tflite")
+        assert acl_jax("run", tmp_path / "model.tflite", tmp_path / "x.npy", "--out", tmp_path / "y.npz", *options).out
+        return np.load(tmp_path / "y.npz")["output_0"].item()
+
+    np.save(tmp_path / "x.npy", np.int8([5]))
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path / "cache"))
+    try:
+        assert [run(1), run(2), run(1, "--rounding", "xnnpack"), run(1)] == [3, 5, 2, 3]
+    finally:
+        jax.config.update("jax_compilation_cache_dir", None)
+        compilation_cache.reset_cache()
+    assert len(list(tmp_path.glob("cache/*-program"))) == 3

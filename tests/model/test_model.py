@@ -68,8 +68,9 @@ def test_an_empty_batch(model):
 def test_many_batch_sizes_share_few_programs(path, monkeypatch):
     if jax.default_backend() != "cpu":
         pytest.skip("counts the CPU's programs")
-    model, traces, outputs = acl.load(path), [], cpu.Program.outputs
+    traces, outputs = [], cpu.Program.outputs
     monkeypatch.setattr(cpu.Program, "outputs", lambda *args: traces.append(1) or outputs(*args))
+    model = acl.load(path)
     for size in range(1, 51):
         model(batch(size))
     assert 0 < len(traces) <= 8

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+import acl_jax as acl
 from acl_jax.quant import fixed_point
 from acl_jax.quant.output_stage import OutputStage
 from acl_jax.quant.rounding import Arithmetic
@@ -91,3 +92,32 @@ def test_output_stage_at_ties_and_ends(zero_point, ratios):
         120,
     )
     np.testing.assert_array_equal(jax.jit(stage)(accumulators), expected.astype(np.int8), strict=True)
+
+
+@pytest.mark.parametrize(("twice", "oracle"), [(True, oracles.rounded_twice), (False, oracles.rounded_once)])
+def test_scale_of_narrow_values(twice, oracle):
+    values, shifts = VALUES[np.abs(VALUES.astype(np.int64)) < fixed_point.NARROW], range(-31, 0)
+    factor = np.array(MULTIPLIERS, np.int32)[:, None], np.array(shifts, np.int32)
+    result = jax.jit(lambda x: fixed_point.scale(x, *factor, twice=twice, narrow=True))(values[:, None, None])
+    np.testing.assert_array_equal(result, table(oracle, values, MULTIPLIERS, shifts), strict=True)
+
+
+@pytest.mark.parametrize("bias", [2**29 - 255**2 - 1, 2**29 - 1, -(2**29), 2**30])
+def test_a_prepared_layer_with_a_bias_near_the_narrow_limit(bias):
+    x, w = np.uint8([0, 255]).reshape(2, 1, 1, 1), np.uint8([0, 255]).reshape(1, 1, 1, 2)
+    operands = acl.Tensor(x, quant=acl.Quantization(1.0)), acl.Tensor(w, quant=acl.Quantization(1.0))
+    biases, out_quant = np.int32([bias, bias]), acl.Quantization(2.0**24, 128)
+    layer = acl.configure(acl.conv2d, *operands, biases, out_quant=out_quant).prepare(operands[1], biases)
+    np.testing.assert_array_equal(layer(x), oracles.requantize(oracles.conv2d(x, w) + bias, 2.0**-24, 128, 0, 255))
+
+
+# Some may use fixed point. The first has ties, and others have a step that 31 bits put in the wrong place.
+@pytest.mark.parametrize(
+    "ratio", [0.25, 0.01, (100.5 - 1e-11) / 9999, (100.5 + 1e-11) / 9999, 0.00123456789, 2.3456789e-6, 0.43219]
+)
+def test_a_float64_stage_with_one_ratio(ratio):
+    steps = np.floor((np.arange(-135, 135) + 0.5) / ratio)[:, None] + np.arange(-3, 4)
+    accumulators = np.concatenate([VALUES, steps.ravel().astype(np.int32)])
+    stage = OutputStage(np.array(ratio), Arithmetic.FLOAT64, 3, (-128, 127), np.dtype(np.int8))
+    expected = oracles.requantize(accumulators, ratio, 3, -128, 127, in_float64=True)
+    np.testing.assert_array_equal(jax.jit(stage)(accumulators), expected)

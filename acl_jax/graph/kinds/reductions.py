@@ -23,6 +23,7 @@ from acl_jax.graph.kernel import (
     single_quant,
 )
 from acl_jax.kernels import rescale
+from acl_jax.kernels.unfused import written_out
 from acl_jax.ops.layer import INTEGER_TYPES
 from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.output_stage import clamp_range
@@ -59,6 +60,7 @@ class _Reduction:
         before, after = single_quant("x", self.x), single_quant("the output", self.output)
 
         def run(codes: Any) -> Any:
+            codes = written_out(codes)  # Inside a reduction, XLA does not vectorise what makes them.
             steps = quantized(rescale.centred(codes, before), before.scale, after.scale)
             return rescale.stored(steps, after, clamp_range(None, after, codes.dtype), codes.dtype)
 

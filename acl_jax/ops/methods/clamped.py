@@ -22,11 +22,11 @@ def _recipe(layer: Convolution) -> Recipe:
     def pack(w: Any, bias: Any) -> Packed:
         taps = layer.centred(w, "HWIO").reshape(*layer.geometry.kernel, layer.output_channels)
         # This counts the zero point once for every tap, so a border of 0 would be wrong.
-        return Packed(taps, layer.folded_bias(w, bias, layer.x.zero_point))
+        return layer.packed(taps, w, bias, layer.x.zero_point)
 
     def convolve(run: Run) -> Any:
         total = depthwise_clamped(run.results["fill_border"], run.results["offsets"], run.packed.weights)
-        return layer.finish(total, run.packed.bias)
+        return layer.finish(total, run.packed)
 
     steps = (
         # The border is all of the memory padding: the convolution's padding does not say where taps land.

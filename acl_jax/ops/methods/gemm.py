@@ -36,7 +36,7 @@ def _convolution(layer: Convolution) -> Recipe:
         product = _product(layer, _rows(columns, layer, order), run.packed)
         batch, pixels = layer.output.shape[0], math.prod(layer.geometry.output)
         shape = layer.output.shape if skip_col2im else (batch, pixels, layer.output_channels)
-        result = layer.finish(product.reshape(shape), run.packed.bias)
+        result = layer.finish(product.reshape(shape), run.packed)
         return _written_as_rows(result, run.out) if writes_in_place else result
 
     steps = [] if skip_im2col else [Step("im2col", gather)]
@@ -58,7 +58,7 @@ def _written_as_rows(result: Any, out: Tensor) -> Tensor:
 def _fully_connected(layer: FullyConnected) -> Recipe:
     def gemm(run: Run) -> Any:
         rows = layer.widen(run.x.array).reshape(layer.output.shape[0], layer.depth)
-        return layer.finish(_product(layer, rows, run.packed), run.packed.bias)
+        return layer.finish(_product(layer, rows, run.packed), run.packed)
 
     return Recipe((Step("gemm", gemm),), lambda w, bias: _pack(layer, w, bias, "IO"))
 
@@ -68,7 +68,7 @@ def _pack(layer: WeightedLayer, w: Any, bias: Any, order: str, groups: int = 1) 
     if groups > 1:
         matrix = matrix.reshape(matrix.shape[0], groups, -1).swapaxes(0, 1)
     x_zero_point, w_zero_point = layer.signed_zero_points
-    return Packed(pack_matrix(matrix, w_zero_point), layer.folded_bias(w, bias, x_zero_point))
+    return layer.packed(pack_matrix(matrix, w_zero_point), w, bias, x_zero_point)
 
 
 def _product(layer: WeightedLayer, rows: Any, packed: Packed) -> Any:

@@ -34,13 +34,12 @@ def _recipe(method: Method, layer: TransposedConvolution) -> Recipe:
         packed = [
             recipe.pack(phase_weights(kernel, phase, "HWIO"), bias) for recipe, phase in zip(recipes, live, strict=True)
         ]
-        return packed, whole.folded_bias(kernel, bias, 0)
+        return whole.packed(packed, kernel, bias)
 
     def convolve(run: Run) -> list[Any]:
-        packed, bias = run.packed
         inputs = phase_inputs(layer.widen(run.x.array), live, layer.layout, layer.x.zero_point)
-        results = map(partial(Recipe.on_array, output=output), recipes, inputs, packed)
-        only_bias = whole.finish(jnp.zeros(output.shape, layer.accumulator_type), bias, layer.layout)
+        results = map(partial(Recipe.on_array, output=output), recipes, inputs, run.packed.weights)
+        only_bias = whole.finish(jnp.zeros(output.shape, layer.accumulator_type), run.packed, layer.layout)
         return [next(results) if phase else only_bias for phase in phases]
 
     def join(run: Run) -> Any:

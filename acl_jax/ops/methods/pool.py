@@ -8,6 +8,7 @@ import numpy as np
 from acl_jax.core.layout import NHWC
 from acl_jax.core.quantization import Quantization
 from acl_jax.kernels.pooling import window_counts, window_max, window_sum
+from acl_jax.kernels.unfused import written_out
 from acl_jax.ops.pooling import Pooling
 from acl_jax.ops.recipe import Method, Recipe, Step
 from acl_jax.quant import acl_pooling
@@ -17,6 +18,8 @@ from acl_jax.quant.table import apply_table
 
 
 def _pool(layer: Pooling, x: Any) -> Any:
+    if layer.is_integer and 1 in layer.geometry.output:
+        x = written_out(x)  # Inside a reduction, XLA does not vectorise what makes x.
     if layer.kind == "max":
         largest = window_max(layer.widen(x), layer.geometry, layer.layout).astype(x.dtype)
         if not layer.requantizes:

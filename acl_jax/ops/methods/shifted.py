@@ -19,13 +19,13 @@ def _recipe(layer: Convolution) -> Recipe:
 
     def pack(w: Any, bias: Any) -> Packed:
         taps = layer.centred(w, "HWOI").reshape(*layer.geometry.kernel, -1)
-        return Packed(taps, layer.folded_bias(w, bias, zero_point))
+        return layer.packed(taps, w, bias, zero_point)
 
     def shifted(run: Run) -> Any:
         total = depthwise_shifted(
             layer.widen(run.x.array), run.packed.weights, layer.geometry, layer.layout, zero_point
         )
-        return layer.finish(sum_channels(total, layer.output_channels, layer.layout), run.packed.bias, layer.layout)
+        return layer.finish(sum_channels(total, layer.output_channels, layer.layout), run.packed, layer.layout)
 
     return Recipe((Step("shifted", shifted),), pack)
 

@@ -17,7 +17,7 @@ def centred_weights(layer: Convolution) -> Callable[[Any, Any], Packed]:
         weights = layer.centred(w, "HWIO")
         if layer.name == "depthwise_conv2d":
             weights = weights.reshape(*layer.geometry.kernel, layer.output_channels)
-        return Packed(weights, layer.folded_bias(w, bias, x_zero_point=0))
+        return layer.packed(weights, w, bias)
 
     return pack
 
@@ -31,7 +31,7 @@ def output_stage(layer: Convolution) -> tuple[Step, ...]:
     """The step from accumulators to the output; none if they already are the output."""
     if layer.bias is None and layer.activation == IDENTITY and layer.output.dtype == layer.accumulator_type:
         return ()
-    return (Step("output_stage", lambda run: layer.finish(run.last, run.packed.bias, layer.layout)),)
+    return (Step("output_stage", lambda run: layer.finish(run.last, run.packed, layer.layout)),)
 
 
 def why_not_3x3(layer: Convolution, layout: str) -> str | None:

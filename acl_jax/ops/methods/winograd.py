@@ -50,12 +50,12 @@ def _recipe(layer: Convolution) -> Recipe:
     block = output_block(layer)
 
     def pack(w: Any, bias: Any) -> Packed:
-        return Packed(transform_weights(layer.centred(w, "HWIO"), block), layer.folded_bias(w, bias, 0))
+        return layer.packed(transform_weights(layer.centred(w, "HWIO"), block), w, bias)
 
     def convolve(run: Run) -> Any:
         x = layouts.convert(layer.widen(run.x.array), layer.layout, NHWC)
         total = winograd(x, run.packed.weights, layer.geometry, block, layer.precision)
-        return layouts.convert(layer.finish(total, run.packed.bias), NHWC, layer.layout)
+        return layouts.convert(layer.finish(total, run.packed), NHWC, layer.layout)
 
     tiles = tiling(layer.geometry, block)
     points = layer.x.shape[0] * math.prod(tiles.output) * math.prod(tiles.kernel)

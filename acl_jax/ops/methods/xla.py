@@ -92,15 +92,15 @@ def _recipe(layer: Convolution) -> Recipe:
     def pack(w: Any, bias: Any) -> Packed:
         # Weights less their zero point no longer fit in 8 bits.
         weights = layer.centred(w, layer.weights_layout) if np.any(w_zero_point) else to_signed(layer.widen(w))
-        return Packed(weights, layer.folded_bias(w, bias, x_zero_point))
+        return layer.packed(weights, w, bias, x_zero_point)
 
     def convolve(run: Run) -> Any:
-        x, (weights, bias) = to_signed(layer.widen(run.x.array)), run.packed
+        x, weights = to_signed(layer.widen(run.x.array)), run.packed.weights
         if x_zero_point:  # `lax` can only pad with 0.
             x = pad_image(x, layer.geometry, layer.layout, x_zero_point)
         lowering = OnLax.for_layer(layer)
         total = accumulate(layer, x.astype(weights.dtype), weights, lowering, is_padded=bool(x_zero_point))
-        return layer.finish(total, bias, layer.layout)
+        return layer.finish(total, run.packed, layer.layout)
 
     return Recipe((Step("xla", convolve),), pack)
 
@@ -110,11 +110,11 @@ def _transposed_recipe(layer: TransposedConvolution) -> Recipe:
 
     def pack(w: Any, bias: Any) -> Packed:
         kernel = layer.as_kernel(w)
-        return Packed(whole.centred(kernel, "HWIO"), whole.folded_bias(kernel, bias, 0))
+        return whole.packed(whole.centred(kernel, "HWIO"), kernel, bias)
 
     def convolve(run: Run) -> Any:
         total = accumulate(layer, layer.centred_input(run.x.array), run.packed.weights, OnLax.for_layer(layer))
-        return whole.finish(total, run.packed.bias, layer.layout)
+        return whole.finish(total, run.packed, layer.layout)
 
     return Recipe((Step("xla", convolve),), pack)
 

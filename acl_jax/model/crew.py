@@ -1,0 +1,100 @@
+"""One executable on every core at once.
+
+XLA shares each matrix product among its client's pool of threads, and no option of an executable stops it. When every
+core has work of its own, those threads only get in the way. A client's pool is as large as the set of cores that its
+maker may run on, so a thread that is pinned to one core can make a client that keeps to that core.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
+import jax
+from jax.experimental import serialize_executable
+from jax.sharding import SingleDeviceSharding
+
+from acl_jax.core.host import count_cores
+
+Executable = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Crew:
+    """A thread for each core, and the executable that it calls. All crews share the same threads."""
+
+    threads: Sequence[ThreadPoolExecutor]
+    executables: Sequence[Executable]
+
+    @classmethod
+    def loose(cls, executable: Executable, most: int | None = None) -> Self:
+        """Its threads run on any core, and all call this one executable."""
+        threads = _loose_threads()[:most]
+        return cls(threads, [executable] * len(threads))
+
+    @classmethod
+    def pinned(cls, function: jax.stages.Wrapped, arguments: Sequence[jax.ShapeDtypeStruct]) -> Self:
+        """Each thread has one core, a client, and a copy of one compilation; or else the crew is a loose one."""
+        if devices := _pinned_threads():
+            (_, first), *others = devices.items()
+            placed = (argument.update(sharding=SingleDeviceSharding(first)) for argument in arguments)
+            executable = function.lower(*placed).compile()
+            with suppress(AttributeError, NotImplementedError, ValueError):  # JAX cannot copy every executable.
+                image = serialize_executable.serialize(executable)
+                copies = [thread.submit(_load, image, device) for thread, device in others]
+                return cls(list(devices), [executable, *(copy.result() for copy in copies)])
+        return cls.loose(function.lower(*arguments).compile())
+
+    def share_out(self, do: Callable[[Executable, int], None], jobs: Iterable[int]) -> None:
+        """Call `do` for each job, with the executable of whichever thread is free first."""
+        waiting, x64, device = deque(jobs), jax.enable_x64.value, jax.default_device.value
+
+        def work(executable: Executable) -> None:
+            with jax.enable_x64(x64), jax.default_device(device):  # The caller's settings may be local to its thread.
+                while True:
+                    try:
+                        job = waiting.popleft()
+                    except IndexError:
+                        return
+                    do(executable, job)
+
+        needed = list(zip(self.threads, self.executables, strict=True))[: len(waiting)]
+        try:
+            for shift in [thread.submit(work, executable) for thread, executable in needed]:
+                shift.result()
+        finally:
+            waiting.clear()  # After an error or Ctrl-C.
+
+
+@cache
+def _loose_threads() -> list[ThreadPoolExecutor]:
+    return [_thread() for _ in range(count_cores())]
+
+
+@cache
+def _pinned_threads() -> dict[ThreadPoolExecutor, jax.Device]:
+    """None at all on one core, or where the system or a later jaxlib does not allow them."""
+    with suppress(AttributeError, ImportError, OSError, TypeError):
+        if len(cores := sorted(os.sched_getaffinity(0))) > 1:
+            return {(thread := _thread()): thread.submit(_claim, core).result() for core in cores}
+    return {}
+
+
+def _thread() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, thread_name_prefix="acl_jax")
+
+
+def _claim(core: int) -> jax.Device:
+    from jaxlib.xla_client import make_cpu_client
+
+    os.sched_setaffinity(0, {core})  # On Linux this binds just the calling thread.
+    client: Any = make_cpu_client(asynchronous=False, num_devices=1)
+    return client.local_devices()[0]
+
+
+def _load(image: tuple[Any, Any, Any], device: jax.Device) -> Executable:
+    return serialize_executable.deserialize_and_load(*image, backend=device.client, execution_devices=[device])
