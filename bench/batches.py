@@ -55,13 +55,17 @@ def programs(path: Path) -> None:
 
 def cache() -> None:
     command = [sys.executable, "-m", "acl_jax", "run", str(MODEL), str(PHOTO)]
-    seconds = []
-    with tempfile.TemporaryDirectory() as folder:
-        for _ in range(4):
-            start = time.perf_counter()
-            subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": folder}, check=True, capture_output=True)
-            seconds.append(time.perf_counter() - start)
-    cold, warm = seconds[0], float(np.median(seconds[1:]))
+
+    def seconds(folder: str) -> float:
+        start = time.perf_counter()
+        subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": folder}, check=True, capture_output=True)
+        return time.perf_counter() - start
+
+    pairs = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as folder:
+            pairs.append([seconds(folder), seconds(folder)])
+    cold, warm = np.median(pairs, axis=0)
     print(f"acl-jax run: {cold:.2f} s cold, {warm:.2f} s warm ({warm / cold:.0%}).")
 
 

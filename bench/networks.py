@@ -67,7 +67,9 @@ def throughput(name: str, data: bytes, *, samples: int, batches: Sequence[int]) 
         runners[f"one a core, {batch} a call"] = litert.interpreter_a_core(data, batch=batch)
     seconds = race({key: partial(run, x) for key, run in runners.items()}, rounds=5)
     ours, way = seconds.pop("ours"), min(seconds, key=seconds.__getitem__)
-    return [name, ours / samples * 1e6, seconds[way] / samples * 1e6, way, ours / seconds[way]]
+    singly = min(taken for key, taken in seconds.items() if key.endswith(" 1 a call"))
+    times = [ours, singly, seconds[way]] if len(batches) > 1 else [ours, singly]
+    return [name, *(taken / samples * 1e6 for taken in times), way, ours / seconds[way]]
 
 
 def report(title: str, header: Sequence[str], rows: Iterator[list[Any]]) -> list[list[Any]]:
@@ -106,17 +108,18 @@ def main() -> None:
     arguments = parser.parse_args()
     print(machine())
     networks = shared("mobilenet*") | {"resnet18_int8": saved_resnet18()}
-    per_sample = ["Model", "Ours, µs a sample", "XNNPACK", "XNNPACK's best way"]
     if "latency" in arguments.parts:
         header = ["Model", "Load and compile, s", "Ours, ms", "Reference", "Optimised", "XNNPACK", "Reference / ours"]
         latencies = report("Batch 1", header, (latency(*item) for item in networks.items()))
         if arguments.chart:
             draw(latencies, arguments.chart)
     if "batch" in arguments.parts:
-        report("Batch 32", per_sample, (throughput(*item, samples=32, batches=[1]) for item in networks.items()))
+        header = ["Model", "Ours, µs a sample", "XNNPACK", "XNNPACK's best way"]
+        report("Batch 32", header, (throughput(*item, samples=32, batches=[1]) for item in networks.items()))
     if "tiny" in arguments.parts:
         rows = (throughput(*item, samples=1024, batches=[1, 16, 256]) for item in shared("mlperf*int8").items())
-        report("MLPerf Tiny at batch 1,024", per_sample, rows)
+        header = ["Model", "Ours, µs a sample", "XNNPACK, as the file is", "XNNPACK, resized", "XNNPACK's best way"]
+        report("MLPerf Tiny at batch 1,024", header, rows)
 
 
 if __name__ == "__main__":

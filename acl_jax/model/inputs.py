@@ -14,6 +14,15 @@ from acl_jax.core.tensor_info import TensorInfo
 
 def checked_inputs(given: Sequence[Any], expected: Sequence[TensorInfo]) -> list[Any]:
     """The inputs as arrays. They may have any batch size, the same for all, if every batch in the file is 1."""
+    arrays = checked_examples(given, expected)
+    for index, array in enumerate(arrays):
+        if isinstance(array, jax.ShapeDtypeStruct | TensorInfo):
+            raise ValidationError(f"input {index} has no values, only a shape; to compile for it, use model.lower")
+    return arrays
+
+
+def checked_examples(given: Sequence[Any], expected: Sequence[TensorInfo]) -> list[Any]:
+    """The same, but an input may be only a shape and a type."""
     if len(given) != len(expected):
         wanted = ", ".join(info.summary() for info in expected)
         count = f"{len(expected)} input{'' if len(expected) == 1 else 's'}"

@@ -13,7 +13,7 @@ from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph
 from acl_jax.model.compiled import CompiledGraph
-from acl_jax.model.inputs import checked_inputs
+from acl_jax.model.inputs import checked_examples, checked_inputs
 from acl_jax.model.layers import LayerRecord, layer_records
 from acl_jax.model.staged import batch_sharding
 from acl_jax.model.trainable import Trainable, trainable
@@ -123,7 +123,8 @@ class Model:
         return export.export(function, platforms=platforms)(*examples)
 
     def _standalone(self, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
-        examples = checked_inputs(inputs or [jax.ShapeDtypeStruct(i.shape, i.dtype) for i in self.inputs], self.inputs)
+        checked = checked_examples(inputs or self.inputs, self.inputs)
+        examples = [jax.ShapeDtypeStruct(x.shape, x.dtype) if isinstance(x, TensorInfo) else x for x in checked]
         sharding, weights = batch_sharding(examples), jax.tree.unflatten(self._compiled.structure, self._leaves)
         return jax.jit(lambda *arrays: _unwrapped(self._compiled.staged(sharding, weights, *arrays))), examples
 

@@ -136,7 +136,7 @@ def _layer_route(call: LaxCall, dtype: Any, platform: str) -> Route:
     method = choose_method(layer, platform)
     if method == "xla" and not layer.is_integer:
         return Route("xla", reason=_LAX_IS_FASTEST)
-    if method == "mosaic":  # A custom kernel cannot be partitioned or exported.
+    if method == "mosaic":  # It would have to pack these weights on every call.
         method = portable_method(layer)
     return Route(method, partial(_as_layer, call, np.dtype(dtype), method, platform))
 

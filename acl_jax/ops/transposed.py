@@ -10,6 +10,7 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import Pair, int_pair, integer
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.geometry import Geometry, resolve_padding
+from acl_jax.core.limits import MAX_STRIDE_TIMES_TAPS, MAX_WINDOW
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor import info_of
 from acl_jax.core.tensor_info import TensorInfo
@@ -82,6 +83,7 @@ def describe_conv2d_transpose(
     require(channels % groups == 0, f"groups={groups} must divide the {channels} channels of x")
 
     steps = int_pair("stride", stride), int_pair("dilation", dilation)
+    _check_upsampling(steps[0], (kernel_height, kernel_width))
     forward = _forward_geometry(Geometry((height, width), (kernel_height, kernel_width), *steps), padding, output_size)
     kernel_shape = (*forward.kernel, channels // groups, per_group * groups)
     kernel = TensorInfo(kernel_shape, w_info.dtype, quant=_kernel_quant(w_info, w_layout, groups))
@@ -99,6 +101,17 @@ def describe_conv2d_transpose(
         kernel=kernel,
         **shared,
     )
+
+
+def _check_upsampling(stride: Pair, kernel: Pair) -> None:
+    """Planning tries each tap at each position within a stride."""
+    rows, cols = stride
+    require(rows * cols <= MAX_WINDOW, f"the stride makes {rows}x{cols} pixels of each; the limit is {MAX_WINDOW:,}")
+    for step, taps in zip(stride, kernel, strict=True):
+        require(
+            step * taps <= MAX_STRIDE_TIMES_TAPS,
+            f"a stride of {step:,} times its {taps:,} taps is past the limit of {MAX_STRIDE_TIMES_TAPS:,}",
+        )
 
 
 def _forward_geometry(given: Geometry, padding: object, output_size: object) -> Geometry:

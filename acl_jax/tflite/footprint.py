@@ -1,31 +1,16 @@
 """Limits on windows. A few bytes of options can ask for a vast padded input, or for millions of unrolled taps."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from acl_jax.core.errors import require
 from acl_jax.core.geometry import Span
-from acl_jax.core.limits import MAX_STRIDE_TIMES_TAPS, MAX_TENSOR_BYTES, MAX_WINDOW
+from acl_jax.core.limits import MAX_TENSOR_BYTES, MAX_WINDOW
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Node
 from acl_jax.graph.kernel import Kernel
 from acl_jax.ops.pooling import Pooling
-
-
-def check_upsampling(kind: str, options: Mapping[str, Any], operands: list[TensorInfo | None]) -> None:
-    """Before planning, which for a transposed convolution tries each tap at each position within a stride."""
-    if kind != "conv2d_transpose" or operands[1] is None:
-        return
-    rows, cols = options["stride"]
-    require(rows * cols <= MAX_WINDOW, f"it makes {rows}x{cols} pixels of each; the limit is {MAX_WINDOW:,}")
-    for stride, taps in zip((rows, cols), operands[1].shape[1:], strict=False):
-        require(
-            max(stride, 1) * taps <= MAX_STRIDE_TIMES_TAPS,
-            f"its stride of {stride:,} times its {taps:,} taps is past the limit of {MAX_STRIDE_TIMES_TAPS:,}",
-        )
 
 
 def check_window(node: Node, kernel: Kernel, operands: list[TensorInfo | None]) -> None:

@@ -8,7 +8,7 @@ from acl_jax.core.errors import ModelError, UnsupportedError, ValidationError, r
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kernel import Context
 from acl_jax.graph.kinds import KINDS
-from acl_jax.tflite.footprint import check_upsampling, check_window
+from acl_jax.tflite.footprint import check_window
 from acl_jax.tflite.operators import OPERATORS, Operator
 from acl_jax.tflite.records import DTYPES, ModelRecord, OperatorRecord
 from acl_jax.tflite.tensors import Tensors
@@ -61,7 +61,6 @@ def _node(position: int, op: Operator) -> Node:
     kind, inputs, options = OPERATORS[_name(record)].translate(op)
     op.require_no_more_inputs()
     infos = [None if index is None else tensors.infos[index] for index in inputs]
-    check_upsampling(kind, options, infos)
     kernel = KINDS[kind](Context(tensors.infos[record.outputs[0]].quant), *infos, **options)
     op.require_outputs(len(kernel.outputs))
     node = Node(kind, f"{_name(record).lower()}_{position}", tuple(inputs), record.outputs, options)

@@ -158,6 +158,8 @@ def test_activations_by_index_and_name(model, path):
         ((batch(1)[0],), r"must have shape \(N, 6, 5, 8\), got \(6, 5, 8\); add the batch axis"),
         ((batch(2).transpose(0, 3, 1, 2),), "it looks like NCHW"),
         ((batch(1).tolist(),), "must be an array"),
+        ((jax.ShapeDtypeStruct((1, 6, 5, 8), np.int8),), "has no values, only a shape"),
+        ((acl.TensorInfo((1, 6, 5, 8), np.int8),), "has no values, only a shape"),
         ((acl.Tensor(batch(1), quant=acl.Quantization(1.0)),), "must have Quantization"),
     ],
 )

@@ -104,6 +104,7 @@ X, W = np.zeros((1, 4, 4, 6), np.int8), np.zeros((3, 3, 2, 6), np.int8)
         ({"w": W.swapaxes(2, 3)}, "its O must be x's 6 channels"),
         ({"groups": 4}, "groups=4 must divide"),
         ({"stride": 2, "output_size": 11}, r"output_size must be from \(9, 9\) to \(10, 10\)"),
+        ({"stride": 10**6}, "1000000x1000000 pixels of each; the limit is 16,384"),
         ({"padding": 3}, "crops the whole output"),
         ({"bias": np.zeros(6, np.int32)}, r"bias must have shape \(2,\)"),
         ({"w": acl.Tensor(W, quant=acl.Quantization([1.0] * 6, axis=3))}, "axis 2 of HWIO; got axis 3"),
