@@ -35,6 +35,7 @@ def pad_into_buffer(x: Any, geometry: Geometry, fill: Any) -> Any:
     shape = (batch, max(height, rows.size + 1), width, channels)
     pixel = jnp.full_like(x[:, :1, :1], np.asarray(fill, x.dtype))  # It has the sharding of x's batch.
     border = lax.optimization_barrier(jnp.broadcast_to(pixel, shape))
+    x += jnp.zeros_like(pixel)  # Under an Explicit mesh, an x from outside it joins the border's.
     return lax.dynamic_update_slice(border, x, layouts.arrange(NHWC, 0, H=rows.before, W=cols.before))[:, :height]
 
 

@@ -36,7 +36,7 @@ class CompiledGraph:
         """Outside any trace the device's own runner does the work; it has options that a nested `jit` cannot."""
         if leaves is not self.leaves:
             return self._with_weights(batch_sharding(inputs), jax.tree.unflatten(self.structure, leaves), *inputs)
-        if _is_tracing(inputs) or any(map(_is_distributed, inputs)):
+        if _is_tracing(inputs) or _is_in_other_hands() or any(map(_is_distributed, inputs)):
             return self._with_own_weights(batch_sharding(inputs), *inputs)
         return self._runner(inputs)
 
@@ -79,6 +79,11 @@ with jax.core.eval_context():
 def _is_tracing(inputs: Sequence[Any]) -> bool:
     """The inputs can be concrete under a trace, if the traced function closes over them."""
     return any(isinstance(x, jax.core.Tracer) for x in inputs) or get_opaque_trace_state() != _NOT_TRACING
+
+
+def _is_in_other_hands() -> bool:
+    """Whether the caller has said where or how JAX is to compute."""
+    return not jax.sharding.get_abstract_mesh().empty or jax.config.jax_disable_jit  # type: ignore[attr-defined]
 
 
 def _is_distributed(x: Any) -> bool:

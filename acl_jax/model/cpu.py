@@ -3,15 +3,17 @@
 import math
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import make_single_device_sharding
 
 from acl_jax.core.host import count_cores
-from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.model.crew import Crew, Executable
+from acl_jax.graph.costs import multiply_accumulates
+from acl_jax.graph.ir import Graph
+from acl_jax.model.crew import Crew, Executable, lone_device
 from acl_jax.model.program import Program
 
 # Tiles come in few sizes, since each size is a compilation.
@@ -19,10 +21,12 @@ _TILE_SIZES = (1, 4, 16, 64, 256)
 _ELEMENTS_IN_CACHE = 3 * 2**18
 # A pinned thread's copy of a program takes about six times its weights, so beyond this many in all they share one.
 _MOST_COPIED_BYTES = 2**27
-# Below this, waking a second core costs a single sample more than it gains.
-_ELEMENTS_WORTH_SPLITTING = 2**17
-# JAX adopts a host buffer without a copy if it is aligned like its own.
-_ALIGNMENT = 64
+# Below these, waking a second core costs a single sample more than it gains.
+_ELEMENTS_WORTH_SPLITTING, _MULTIPLY_ADDS_WORTH_SPLITTING = 2**17, 2**25
+# JAX adopts a host buffer that is aligned like its own. A large one that is not is copied, and run, by another thread.
+_ALIGNMENT, _LARGE_BYTES = 64, 100_000
+
+_within_the_host = partial(jax.transfer_guard_host_to_device, "allow")
 
 
 def tile_size(program: Program) -> int:
@@ -31,31 +35,40 @@ def tile_size(program: Program) -> int:
     return _largest_tile(max(_ELEMENTS_IN_CACHE // elements, min(4, program.weight_bytes // (2 * elements))))
 
 
-def compiled_for_cpu(function: Executable, *, one_core: bool) -> jax.stages.Wrapped:
-    return jax.jit(function, compiler_options=_compiler_options(one_core))
+def compiled_for_cpu(function: Executable, *, one_core: bool, **options: Any) -> jax.stages.Wrapped:
+    return jax.jit(function, compiler_options=_compiler_options(one_core), **options)
 
 
 class CpuRunner:
-    """XLA splits each loop among the cores, which suits one large sample. A batch goes to the cores tile by tile."""
+    """XLA shares one large sample among the cores. A small one stays on the caller's thread. A batch goes in tiles."""
 
     def __init__(self, program: Program, function: Executable) -> None:
         self._program, self._function = program, function
         self._tile = tile_size(program)
-        self._for_one_sample = compiled_for_cpu(function, one_core=program.largest_tensor < _ELEMENTS_WORTH_SPLITTING)
+        one_core = program.largest_tensor < _ELEMENTS_WORTH_SPLITTING
+        self._device = lone_device() if one_core and _has_little_work(program.graph) else None
+        placement = {"in_shardings": make_single_device_sharding(self._device)} if self._device else {}
+        self._for_one_sample = compiled_for_cpu(function, one_core=one_core, **placement)
         self._crews: dict[tuple[int, bool, bool], Crew] = {}
         self._compiling = threading.Lock()
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
         samples = self._program.count_samples(inputs)
+        if samples <= 1 and self._device:
+            with _within_the_host():
+                results = self._for_one_sample(*(_aligned(np.asarray(x)) for x in inputs))
+                return _on_jax_device(*map(np.asarray, results))
         if samples <= 1:
             return self._for_one_sample(*inputs)
         # Two tiles for each core, at least, keep the last one from being much of the wait.
         size = _largest_tile(min(self._tile, samples // (2 * count_cores())))
         hosts, graph = [np.asarray(x) for x in inputs], self._program.graph
-        outputs = [_empty(samples, graph.tensors[tensor]) for tensor in graph.outputs]
+        infos = (graph.tensors[tensor] for tensor in graph.outputs)
+        outputs = [_empty((samples, *info.shape), jax.dtypes.canonicalize_dtype(info.dtype)) for info in infos]
 
         def run_tile(executable: Executable, start: int) -> None:
-            results = executable(*(_filled(x[start : start + size], size) for x in hosts))
+            with _within_the_host():
+                results = executable(*(_aligned(_filled(x[start : start + size], size)) for x in hosts))
             for output, result in zip(outputs, results, strict=True):
                 output[start : start + size] = np.asarray(result).reshape(size, *output.shape[1:])[: samples - start]
 
@@ -80,6 +93,16 @@ class CpuRunner:
         return Crew.pinned(function, tiles)
 
 
+def _has_little_work(graph: Graph) -> bool:
+    return sum(multiply_accumulates(node, graph) for node in graph.nodes) < _MULTIPLY_ADDS_WORTH_SPLITTING
+
+
+@jax.jit
+def _on_jax_device(*arrays: Any) -> tuple[jax.Array, ...]:
+    """As `device_put`, in a tenth of its time."""
+    return arrays
+
+
 def _largest_tile(limit: int) -> int:
     return max((size for size in _TILE_SIZES if size <= limit), default=1)
 
@@ -88,12 +111,19 @@ def _filled(tile: np.ndarray, size: int) -> np.ndarray:
     return tile if len(tile) == size else np.resize(tile, (size, *tile.shape[1:]))
 
 
-def _empty(samples: int, info: TensorInfo) -> np.ndarray:
-    dtype = jax.dtypes.canonicalize_dtype(info.dtype)
-    length = samples * info.size * dtype.itemsize
+def _aligned(array: np.ndarray) -> np.ndarray:
+    if array.nbytes < _LARGE_BYTES or (array.flags.c_contiguous and array.ctypes.data % _ALIGNMENT == 0):
+        return array
+    copy = _empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def _empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    length = math.prod(shape) * dtype.itemsize
     memory = np.empty(length + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + length].view(dtype).reshape(samples, *info.shape)
+    return memory[start : start + length].view(dtype).reshape(shape)
 
 
 def _joined(stacked: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""One executable on every core at once.
+"""One executable on every core at once, or on the caller's alone.
 
 XLA shares each matrix product among its client's pool of threads, and no option of an executable stops it. When every
 core has work of its own, those threads only get in the way. A client's pool is as large as the set of cores that its
@@ -16,11 +16,14 @@ from typing import Any, Self
 
 import jax
 from jax.experimental import serialize_executable
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 
 from acl_jax.core.host import count_cores
 
 Executable = Callable[..., Any]
+
+# From a system that cannot pin a thread, or a later jaxlib that makes its clients in another way.
+_NOT_ALLOWED = (AttributeError, ImportError, OSError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Crew:
         """Each thread has one core, a client, and a copy of one compilation; or else the crew is a loose one."""
         if devices := _pinned_threads():
             (_, first), *others = devices.items()
-            placed = (argument.update(sharding=SingleDeviceSharding(first)) for argument in arguments)
+            placed = (argument.update(sharding=make_single_device_sharding(first)) for argument in arguments)
             executable = function.lower(*placed).compile()
             with suppress(AttributeError, NotImplementedError, ValueError):  # JAX cannot copy every executable.
                 image = serialize_executable.serialize(executable)
@@ -71,14 +74,23 @@ class Crew:
 
 
 @cache
+def lone_device() -> jax.Device | None:
+    """A device that computes on whichever thread calls it, and wakes no other."""
+    with suppress(*_NOT_ALLOWED), _thread() as thread:
+        cores = sorted(os.sched_getaffinity(0))
+        # The little that XLA still hands to its pool should not fall on the same core in every process.
+        return thread.submit(_claim, cores[os.getpid() % len(cores)]).result()
+    return None
+
+
+@cache
 def _loose_threads() -> list[ThreadPoolExecutor]:
     return [_thread() for _ in range(count_cores())]
 
 
 @cache
 def _pinned_threads() -> dict[ThreadPoolExecutor, jax.Device]:
-    """None at all on one core, or where the system or a later jaxlib does not allow them."""
-    with suppress(AttributeError, ImportError, OSError, TypeError):
+    with suppress(*_NOT_ALLOWED):
         if len(cores := sorted(os.sched_getaffinity(0))) > 1:
             return {(thread := _thread()): thread.submit(_claim, core).result() for core in cores}
     return {}

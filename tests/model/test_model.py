@@ -76,6 +76,41 @@ def test_many_batch_sizes_share_few_programs(path, monkeypatch):
     assert 0 < len(traces) <= 8
 
 
+@pytest.mark.parametrize("size", [1, 17])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        lambda: jax.set_mesh(jax.make_mesh((jax.device_count(),), ("batch",))),
+        lambda: jax.set_mesh(jax.make_mesh((jax.device_count(),), ("batch",), (AxisType.Auto,))),
+        lambda: jax.default_device(jax.devices()[-1]),
+        lambda: jax.transfer_guard_host_to_device("disallow"),
+        jax.disable_jit,
+    ],
+    ids=["explicit_mesh", "auto_mesh", "default_device", "transfer_guard", "disable_jit"],
+)
+def test_under_a_setting_of_jax(model, check, setting, size):
+    x = jax.device_put(batch(size))
+    with setting():
+        outputs = model(x)
+    check(outputs, x)
+
+
+def test_results_belong_to_jax_and_outlive_the_next_call(model, check):
+    x = batch(1)
+    outputs = model(x)
+    assert all(output.devices() == {jax.devices()[0]} and not output.committed for output in outputs)
+    model(~x)
+    check(outputs, x)
+
+
+def test_large_samples_at_any_address():
+    g = acl.GraphBuilder()
+    model = acl.Model(g.build(g.neg(g.input(acl.TensorInfo((1, 30_000), np.float32)))))
+    for x in (np.arange(9 * 30_000 + 1, dtype=np.float32)[start:][:270_000].reshape(9, -1) for start in (0, 1)):
+        for part in (x[:1], x, x[:, ::-1]):
+            np.testing.assert_array_equal(model(part), -part, strict=True)
+
+
 def test_under_jit_as_an_argument_without_retracing(model, check):
     chex.clear_trace_counter()
     run = jax.jit(chex.assert_max_traces(lambda model, x: model(x), n=1))
