@@ -1,5 +1,6 @@
-"""What the CPU under this process has."""
+"""What the machine under this process has."""
 
+import ctypes
 import os
 from contextlib import suppress
 from functools import cache
@@ -25,3 +26,9 @@ def cpu_flags() -> tuple[str, ...]:
     with suppress(OSError), Path("/proc/cpuinfo").open() as cpuinfo:
         return tuple(next((line.split()[2:] for line in cpuinfo if line.startswith("flags")), ()))
     return ()
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, unless it is asked to give it back."""
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)

@@ -18,12 +18,13 @@ import jax
 from jax.experimental import serialize_executable
 from jax.sharding import make_single_device_sharding
 
-from acl_jax.core.host import count_cores
+from acl_jax.core.host import count_cores, return_freed_memory
 
 Executable = Callable[..., Any]
 
 # From a system that cannot pin a thread, or a later jaxlib that makes its clients in another way.
 _NOT_ALLOWED = (AttributeError, ImportError, OSError, TypeError)
+_LOADED_AT_ONCE = 3  # Loading a copy takes several times the memory that it keeps.
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,7 @@ class Crew:
             executable = function.lower(*placed).compile()
             with suppress(AttributeError, NotImplementedError, ValueError):  # JAX cannot copy every executable.
                 image = serialize_executable.serialize(executable)
-                copies = [thread.submit(_load, image, device) for thread, device in others]
-                return cls(list(devices), [executable, *(copy.result() for copy in copies)])
+                return cls(list(devices), [executable, *_copies(image, others)])
         return cls.loose(function.lower(*arguments).compile())
 
     def share_out(self, do: Callable[[Executable, int], None], jobs: Iterable[int]) -> None:
@@ -106,6 +106,16 @@ def _claim(core: int) -> jax.Device:
     os.sched_setaffinity(0, {core})  # On Linux this binds just the calling thread.
     client: Any = make_cpu_client(asynchronous=False, num_devices=1)
     return client.local_devices()[0]
+
+
+def _copies(image: tuple[Any, Any, Any], owners: Sequence[tuple[ThreadPoolExecutor, jax.Device]]) -> list[Executable]:
+    copies: list[Executable] = []
+    for start in range(0, len(owners), _LOADED_AT_ONCE):
+        return_freed_memory()
+        loading = [thread.submit(_load, image, device) for thread, device in owners[start : start + _LOADED_AT_ONCE]]
+        copies += (copy.result() for copy in loading)
+    return_freed_memory()
+    return copies
 
 
 def _load(image: tuple[Any, Any, Any], device: jax.Device) -> Executable:
