@@ -7,6 +7,7 @@ import argparse
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import chex
@@ -119,14 +120,17 @@ def step_rows() -> Iterator[list[Any]]:
 
 
 def loop_rows(repeats: int = 8) -> Iterator[list[Any]]:
-    def repeated(shape: Shape, unroll: bool, x: Any, w: Any) -> Any:
-        return lax.fori_loop(0, repeats, lambda _, h: shape.convolve(acl.conv_general_dilated, h, w), x, unroll=unroll)
+    def repeated(shape: Shape, then: Callable[[Any], Any], unroll: bool, x: Any, w: Any) -> Any:
+        convolve = partial(shape.convolve, acl.conv_general_dilated)
+        return lax.fori_loop(0, repeats, lambda _, h: then(convolve(h, w)), x, unroll=unroll)
 
-    for shape in (Shape((56, 56), 96, 3), Shape((28, 28), 96, 5)):
-        runs = {str(unroll): compiled(partial(repeated, shape, unroll), *shape.operands()) for unroll in (True, False)}
+    endings = {"nothing": lambda h: h, "ReLU": jax.nn.relu}
+    for shape, ending in product((Shape((56, 56), 96, 3), Shape((28, 28), 96, 5)), endings):
+        loop = partial(repeated, shape, endings[ending])
+        runs = {str(unroll): compiled(partial(loop, unroll), *shape.operands()) for unroll in (True, False)}
         assert_close(*(run() for run in runs.values()))
-        outside, inside = (seconds / repeats * 1e3 for seconds in quick_race(runs).values())
-        yield [shape, outside, inside, inside / outside]
+        outside, inside = (seconds / repeats * 1e3 for seconds in race(runs).values())
+        yield [shape, ending, outside, inside, inside / outside]
 
 
 def layer_row(shape: Shape) -> list[Any]:
@@ -151,7 +155,7 @@ def layer_row(shape: Shape) -> list[Any]:
 
 TABLES: dict[str, tuple[list[str], Callable[[], Iterator[list[Any]]]]] = {
     "steps": (["Gradient step", "grad", "lax, ms", "Ours, ms", "Speed-up", "lax's MB", "Memory / lax's"], step_rows),
-    "loops": (["Convolution", "Outside a loop, ms", "In fori_loop, ms", "Inside / outside"], loop_rows),
+    "loops": (["Convolution", "Then", "Unrolled, ms", "In fori_loop, ms", "Inside / outside"], loop_rows),
     "layers": ([f"Batch {BATCH}", "Method", "lax, ms", "Ours, ms", "Speed-up"], lambda: map(layer_row, SUITE)),
 }
 
