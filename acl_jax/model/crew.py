@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 import jax
+import numpy as np
 from jax.experimental import serialize_executable
 from jax.sharding import make_single_device_sharding
 
@@ -44,26 +45,28 @@ class Crew:
     def pinned(cls, function: jax.stages.Wrapped, arguments: Sequence[jax.ShapeDtypeStruct]) -> Self:
         """Each thread has one core, a client, and a copy of one compilation; or else the crew is a loose one."""
         if devices := _pinned_threads():
+            compile_for = partial(_compile, function, arguments)
             (_, first), *others = devices.items()
-            placed = (argument.update(sharding=make_single_device_sharding(first)) for argument in arguments)
-            executable = function.lower(*placed).compile()
+            executable = compile_for(first)
             with suppress(AttributeError, NotImplementedError, ValueError):  # JAX cannot copy every executable.
-                image = serialize_executable.serialize(executable)
-                return cls(list(devices), [executable, *_copies(image, others)])
+                load_for = partial(_load, serialize_executable.serialize(executable))
+                # One that came from JAX's persistent cache is copied without its code. The others can come from there.
+                copy_for = load_for if _runs(load_for(first), arguments) else compile_for
+                return cls(list(devices), [executable, *_copies(copy_for, others)])
         return cls.loose(function.lower(*arguments).compile())
 
     def share_out(self, do: Callable[[Executable, int], None], jobs: Iterable[int]) -> None:
         """Call `do` for each job, with the executable of whichever thread is free first."""
-        waiting, x64, device = deque(jobs), jax.enable_x64.value, jax.default_device.value
+        waiting = deque(jobs)
 
+        @_with_these_settings
         def work(executable: Executable) -> None:
-            with jax.enable_x64(x64), jax.default_device(device):  # The caller's settings may be local to its thread.
-                while True:
-                    try:
-                        job = waiting.popleft()
-                    except IndexError:
-                        return
-                    do(executable, job)
+            while True:
+                try:
+                    job = waiting.popleft()
+                except IndexError:
+                    return
+                do(executable, job)
 
         needed = list(zip(self.threads, self.executables, strict=True))[: len(waiting)]
         try:
@@ -108,14 +111,42 @@ def _claim(core: int) -> jax.Device:
     return client.local_devices()[0]
 
 
-def _copies(image: tuple[Any, Any, Any], owners: Sequence[tuple[ThreadPoolExecutor, jax.Device]]) -> list[Executable]:
+def _copies(
+    copy_for: Callable[[jax.Device], Executable], owners: Sequence[tuple[ThreadPoolExecutor, jax.Device]]
+) -> list[Executable]:
     copies: list[Executable] = []
     for start in range(0, len(owners), _LOADED_AT_ONCE):
         return_freed_memory()
-        loading = [thread.submit(_load, image, device) for thread, device in owners[start : start + _LOADED_AT_ONCE]]
+        wave = owners[start : start + _LOADED_AT_ONCE]
+        loading = [thread.submit(_with_these_settings(copy_for), device) for thread, device in wave]
         copies += (copy.result() for copy in loading)
     return_freed_memory()
     return copies
+
+
+def _with_these_settings(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For another thread to call. The caller's settings may be local to its own."""
+    x64, device = jax.enable_x64.value, jax.default_device.value
+
+    def call(*arguments: Any) -> Any:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return function(*arguments)
+
+    return call
+
+
+def _compile(
+    function: jax.stages.Wrapped, arguments: Sequence[jax.ShapeDtypeStruct], device: jax.Device
+) -> jax.stages.Compiled:
+    placed = (argument.update(sharding=make_single_device_sharding(device)) for argument in arguments)
+    return function.lower(*placed).compile()
+
+
+def _runs(executable: Executable, arguments: Sequence[jax.ShapeDtypeStruct]) -> bool:
+    with suppress(jax.errors.JaxRuntimeError), jax.transfer_guard_host_to_device("allow"):
+        jax.block_until_ready(executable(*(np.zeros(argument.shape, argument.dtype) for argument in arguments)))
+        return True
+    return False
 
 
 def _load(image: tuple[Any, Any, Any], device: jax.Device) -> Executable:

@@ -20,8 +20,9 @@ def run_quietly(tmp_path_factory):
     """Runs a model in a process of its own, and checks that it says what it does without a cache and no more."""
     folder = tmp_path_factory.mktemp("job")
     acl.save(image_classifier(), folder / "model.tflite")
-    np.save(folder / "x.npy", np.random.default_rng(0).integers(-128, 128, (8, 8, 3), dtype=np.int8))
-    arguments = ["run", folder / "model.tflite", folder / "x.npy"]
+    np.save(folder / "x.npy", np.random.default_rng(0).integers(-128, 128, (65, 8, 8, 3), dtype=np.int8))
+    np.save(folder / "one.npy", np.zeros((8, 8, 3), np.int8))  # After a full batch, so it has a program of its own.
+    arguments = ["run", folder / "model.tflite", folder / "x.npy", folder / "one.npy"]
     expected = acl_jax(*arguments).out
 
     def run(cache_home, **more):

@@ -1,7 +1,10 @@
 """One executable on every core."""
 
 import os
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -9,6 +12,7 @@ import pytest
 
 from acl_jax.model.crew import Crew
 
+ROOT = Path(__file__).parents[2]
 ARGUMENTS = [jax.ShapeDtypeStruct((), np.int32)]
 
 
@@ -31,6 +35,18 @@ def test_each_pinned_thread_has_a_core_and_a_client_and_the_caller_keeps_its_own
 def test_a_program_that_cannot_be_copied_is_shared():
     crew = Crew.pinned(jax.jit(lambda x: jax.pure_callback(np.negative, x, x)), ARGUMENTS)
     assert results_of(crew, 4) == [0, -1, -2, -3]
+
+
+def test_a_program_from_the_persistent_cache_runs_on_every_core(tmp_path):
+    script = (
+        "import jax, numpy as np; from acl_jax.model.crew import Crew;"
+        "crew = Crew.pinned(jax.jit(lambda x: 3 * x), [jax.ShapeDtypeStruct((), np.int32)]);"
+        "assert all(executable(np.int32(2)) == 6 for executable in crew.executables)"
+    )
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    for _ in ("cold", "warm"):
+        subprocess.run([sys.executable, "-c", script], env=os.environ | cache, cwd=ROOT, check=True)
+        assert any(tmp_path.iterdir())
 
 
 def test_an_error_reaches_the_caller_and_ends_the_work():
