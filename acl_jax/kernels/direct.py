@@ -68,7 +68,8 @@ def _dot(pixels: list[Any], weights: Any, precision: Any) -> Any:
     count, per_group, outputs = weights.shape
     *positions, channels = pixels[0].shape
     groups = channels // per_group
-    flat = jnp.concatenate(pixels, axis=_CHANNELS)
+    # XLA's GPU compiler aborts on some slices that it fuses into a product.
+    flat = jnp.concatenate(lax.optimization_barrier(pixels), axis=_CHANNELS)
     if groups == 1:
         return jnp.matmul(flat, weights.reshape(-1, outputs), precision=precision)
     by_group = flat.reshape(*positions, count, groups, per_group), weights.reshape(count, per_group, groups, -1)
