@@ -4,6 +4,7 @@ import re
 import statistics
 import tempfile
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -42,7 +43,8 @@ def node_seconds(model: Model, calls: int = 10) -> list[tuple[Node, float]]:
     XLA fuses the end of one node with the start of the next, and such a loop counts for the node that ends it.
     """
     inputs = noise(model.inputs)
-    executable = model.lower(*inputs).compile()
+    # In a CUDA graph, kernels would not say which instruction they came from.
+    executable = model.lower(*inputs).compile({"xla_gpu_enable_command_buffer": ""})
     # Program.tensors names a scope after each node's position.
     positions = dict(re.findall(r'%?([\w.-]+) = [^\n]*op_name="[^"\n]*node_(\d+)', executable.as_text() or ""))
     totals: Counter[int] = Counter()
@@ -61,10 +63,12 @@ def profile(run: Callable[[], Any], calls: int) -> Counter[str]:
                 jax.block_until_ready(run())
         trace = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
     totals: Counter[str] = Counter()
-    for event in (event for plane in trace.planes for line in plane.lines for event in line.events):
-        # Branches and loops hold other instructions, whose time would count twice.
-        if not event.name.startswith(("end: ", "cond", "while", "call")):
-            totals[event.name] += int(event.duration_ns)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # From jaxlib's type for `stats`.
+        for event in (event for plane in trace.planes for line in plane.lines for event in line.events):
+            instruction = dict(event.stats).get("hlo_op")
+            # Branches and loops hold other instructions, whose time would count twice.
+            if instruction and not event.name.startswith(("end: ", "cond", "while", "call")):
+                totals[instruction] += int(event.duration_ns)
     return totals
 
 
