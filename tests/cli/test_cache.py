@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 
 import jax
 import numpy as np
@@ -36,7 +37,7 @@ def run_quietly(tmp_path_factory):
 def warm(run_quietly, tmp_path_factory):
     cache_home, packages = tmp_path_factory.mktemp("cache"), tmp_path_factory.mktemp("packages")
     (packages / "zstandard.py").write_text("raise SystemExit('its entries would have no checksum')")
-    run_quietly(cache_home, PYTHONPATH=str(packages))
+    run_quietly(cache_home, PYTHONPATH=os.pathsep.join([str(packages), *sys.path]))
     return cache_home
 
 
@@ -90,6 +91,7 @@ def test_the_entries_used_longest_ago_go_first(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["middle-cache", "new-cache", "not ours"]
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="traced programs are stored only for a CPU")
 def test_a_stored_program_serves_only_its_own_model_and_rounding(tmp_path):
     def run(weight, *options):
         g, half = acl.GraphBuilder(), acl.Quantization(0.5)

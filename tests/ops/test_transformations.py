@@ -207,7 +207,8 @@ def test_prepared_layers_are_arguments_and_results():
 
     x, layer, expected = xs[0], item(layers, 0), plain(xs[0], ws[0])
     gradient = jax.jit(jax.grad(squares(apply), 1))(x, layer)
-    np.testing.assert_array_equal(jax.tree.leaves(gradient)[0], jax.grad(squares(plain), 1)(x, ws[0])[:, :, 0])
+    wanted = jax.grad(squares(plain), 1)(x, ws[0])
+    np.testing.assert_array_equal(jax.tree.leaves(gradient)[0].reshape(wanted.shape), wanted)
     specs = {"in_specs": (jax.P("batch"), jax.P()), "out_specs": jax.P("batch")}
     sharded = jax.jit(jax.shard_map(apply, mesh=mesh_of(AxisType.Auto), **specs))
     np.testing.assert_array_equal(sharded(x, layer), expected)

@@ -58,7 +58,7 @@ def test_every_local_device_gets_a_share(monkeypatch):
     shares, call = [], acl.Model.__call__
 
     def spy(model, x):
-        shares.append([len(shard.data) for shard in x.addressable_shards])
+        shares.append([len(shard.data) for shard in jnp.asarray(x).addressable_shards])
         return call(model, x)
 
     monkeypatch.setattr(acl.Model, "__call__", spy)
