@@ -8,7 +8,7 @@ from jax import lax
 
 import acl_jax as acl
 from acl_jax.ops.lax_call import LaxCall
-from acl_jax.ops.routes import choose_route
+from acl_jax.ops.routes import OnFastest, choose_route
 from tests.support.lax_calls import FORMS, random_call
 
 NHWC = ("NHWC", "HWIO", "NHWC")
@@ -80,6 +80,16 @@ def test_the_integer_routes_for_a_gpu_are_exact_on_any_device(rank):
         route = choose_route(LaxCall.of(lhs, rhs, eqn.outvars[0].aval, eqn.params), "gpu")
         if eqn.outvars[0].aval.size:
             np.testing.assert_array_equal(jax.jit(route.run)(lhs, rhs), on_lax(convolve, lhs, rhs))
+
+
+def test_a_gpu_never_gets_upsampled_batch_groups():
+    options = {"feature_group_count": 1, "batch_group_count": 2, "lhs_dilation": (2, 3), "padding": ((2, -1), (0, 2))}
+    lhs, rhs, options = depthwise_call((4, 4, 5, 2), (3, 2, 2, 6), **options)
+    convolve = partial(lax.conv_general_dilated, **options)
+    (eqn,) = jax.make_jaxpr(convolve)(lhs, rhs).eqns
+    for_gpu = jax.jit(partial(OnFastest().lower, "gpu", eqn.outvars[0].aval, **eqn.params))
+    assert "lhs_dilation=(1, 1)" in str(jax.make_jaxpr(for_gpu)(lhs, rhs))
+    np.testing.assert_array_equal(for_gpu(lhs, rhs), on_lax(convolve, lhs, rhs))
 
 
 @pytest.mark.gpu
