@@ -212,5 +212,5 @@ def test_prepared_layers_are_arguments_and_results():
     specs = {"in_specs": (jax.P("batch"), jax.P()), "out_specs": jax.P("batch")}
     sharded = jax.jit(jax.shard_map(apply, mesh=mesh_of(AxisType.Auto), **specs))
     np.testing.assert_array_equal(sharded(x, layer), expected)
-    exported = jax.export.export(jax.jit(apply))(acl.Tensor(x), layer)
+    exported = jax.export.export(jax.jit(apply), platforms=["cpu"])(acl.Tensor(x), layer)
     np.testing.assert_array_equal(exported.call(acl.Tensor(x), layer).array, expected)

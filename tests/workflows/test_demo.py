@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 
 import acl_jax as acl
@@ -17,8 +18,9 @@ def test_the_bundled_model_is_small_and_reads_new_digits_in_litert():
 def test_the_command_shows_answers_methods_and_times():
     outcome = acl_jax("demo")
     assert outcome.code == 0, outcome.err
-    for phrase in ("4 (", "64 of 64 right", "conv2d", "lax, float32", "the same bits", "acl-jax run"):
+    for phrase in ("4 (", "64 of 64 right", "conv2d", "lax, float32", "acl-jax run"):
         assert phrase in outcome.out
+    assert ("the same bits" in outcome.out) == (jax.default_backend() == "cpu")  # Only there has lax an int8 form.
 
 
 def test_the_training_script_builds_the_bundled_network():
