@@ -115,6 +115,7 @@ def test_edges():
             case("CONCATENATION", [x, empty], draw.output(x.quant), axis=1),
             case("PAD", [real.input(()), constant(np.zeros((0, 2)))], real.output()),
             case("ADD", [real.input((1, 2, 1, 3, 1, 2)), real.input((2, 1, 4, 1))], real.output()),
+            case("BATCH_MATMUL", [x, draw.input((1, 6, 3), (0.1, 40))], result(np.int32)),
             case("GATHER", [x, constant([[0, 5]])], draw.output(x.quant), axis=2, batch_dims=-1),
         ]
     )

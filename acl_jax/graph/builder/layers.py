@@ -61,7 +61,10 @@ class LayerMethods(BuilderBase):
         self, a: Source, b: Source, *, transpose_a: bool = False, transpose_b: bool = False, accumulators: bool = False,
         out_quant: Quant = None, name: str | None = None,
     ) -> Value:  # fmt: skip
-        """a [..., M, K] and b [..., K, N] give [..., M, N]. With `accumulators`, 8-bit operands give int32 sums."""
+        """a [..., M, K] and b [..., K, N] give [..., M, N].
+
+        With `accumulators`, int8 operands give int32 sums of their stored values: as in LiteRT, zero points stay in.
+        """
         return self._add(
             "matmul", (a, b), name, out_quant, transpose_a=transpose_a, transpose_b=transpose_b,
             accumulators=accumulators,

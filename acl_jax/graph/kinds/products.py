@@ -37,7 +37,7 @@ def matmul(
     transpose_b: bool = False,
     accumulators: bool = False,
 ) -> Kernel:
-    """[..., M, K] times [..., K, N]. With `accumulators`, 8-bit inputs give int32 sums, zero points removed."""
+    """[..., M, K] times [..., K, N]. With `accumulators`, int8 inputs give int32 sums of their stored values."""
     require_real("a", a)
     require_type("b", b, (a.dtype,))
     require(min(a.ndim, b.ndim) >= 2, f"a and b must have at least 2 axes, got shapes {a.shape} and {b.shape}")
@@ -54,18 +54,15 @@ def matmul(
 
     if a.dtype not in INTEGER_TYPES:
         return Kernel((context.output(a, shape),), product)
-    a_quant, b_quant = single_quant("a", a), single_quant("b", b)
-
-    def accumulate(x: Any, y: Any) -> Any:
-        return product(rescale.centred(x, a_quant), rescale.centred(y, b_quant))
-
-    if flag("accumulators", accumulators):
-        return Kernel((context.output(a, shape, np.int32),), accumulate)
+    if flag("accumulators", accumulators):  # LiteRT leaves the zero points in.
+        require_type("a", a, (np.dtype(np.int8),))
+        return Kernel((context.output(a, shape, np.int32),), lambda *pair: product(*map(jnp.int32, pair)))
     output = context.output(a, shape)
-    after = single_quant("the output", output)
+    a_quant, b_quant, after = single_quant("a", a), single_quant("b", b), single_quant("the output", output)
 
     def run(x: Any, y: Any) -> Any:
-        steps = scale_by(accumulate(x, y), a_quant.scale * b_quant.scale / after.scale, twice=context.rounding.twice)
+        total = product(rescale.centred(x, a_quant), rescale.centred(y, b_quant))
+        steps = scale_by(total, a_quant.scale * b_quant.scale / after.scale, twice=context.rounding.twice)
         return rescale.stored(steps, after, clamp_range(None, after, a.dtype), a.dtype)
 
     return Kernel((output,), run)
