@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -54,6 +55,17 @@ class LaxCall:
     @property
     def is_upsampled(self) -> bool:
         return any(step != 1 for step in self.lhs_dilation)
+
+    @property
+    def crops(self) -> bool:
+        """Whether negative padding cuts off the start of an axis."""
+        return any(_is_negative(before) for before, _ in self.padding)
+
+    @property
+    def may_crop(self) -> bool:
+        """Whether it crops, or its input's gradient does, since a whole window lies in the padding."""
+        axes = zip(self.shapes[1][2:], self.rhs_dilation, self.padding, strict=False)
+        return self.crops or any(_is_negative((taps - 1) * step - before) for taps, step, (before, _) in axes)
 
     @property
     def is_depthwise_gradient(self) -> bool:
@@ -133,3 +145,7 @@ class LaxCall:
     def result(self, array: Any) -> Any:
         """The result as `lax` gives it, from its elements in the order (batch, features, ...)."""
         return array.reshape(self.shapes[2]).transpose(np.argsort(self.dimension_numbers.out_spec))
+
+
+def _is_negative(size: Any) -> bool:
+    return not jax.export.is_symbolic_dim(size) and size < 0

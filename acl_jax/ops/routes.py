@@ -55,14 +55,8 @@ class OnFastest(OnLax):
         return is_faster or has_faster_gradient or super().wants(lhs, rhs, out, params)
 
     def lower(self, platform: str, out: Any, lhs: Any, rhs: Any, **params: Any) -> Any:
-        call = LaxCall.of(lhs, rhs, out, params)
-        run = choose_route(call, platform).run
+        run = choose_route(LaxCall.of(lhs, rhs, out, params), platform).run
         if run is None:
-            if platform == "gpu" and call.is_upsampled and call.batch_group_count > 1:
-                # XLA would make a call that cuDNN refuses. The barrier keeps it from folding the zeros back in.
-                lhs, call = call.padded(lhs)
-                lhs = lax.optimization_barrier(lhs)
-                params |= {"padding": call.padding, "lhs_dilation": call.lhs_dilation}
             return super().lower(platform, out, lhs, rhs, **params)
         if explicit := out.sharding.mesh.explicit_axes:  # The result's type is settled; XLA can place the steps.
             run = jax.sharding.auto_axes(run, axes=explicit, out_sharding=out.sharding)

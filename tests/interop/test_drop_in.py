@@ -9,6 +9,7 @@ from jax import lax
 import acl_jax as acl
 from acl_jax.ops.lax_call import LaxCall
 from acl_jax.ops.routes import OnFastest, choose_route
+from tests.support import oracles
 from tests.support.lax_calls import FORMS, random_call
 
 NHWC = ("NHWC", "HWIO", "NHWC")
@@ -122,6 +123,12 @@ def test_empty_operands_and_results():
     only_padding = depthwise_call((1, 3, 4, 2), (2, 2, 1, 2), padding=((-3, 4), (0, 0)))
     no_batch, too_small = depthwise_call((0, 4, 4, 2), (3, 3, 1, 2)), depthwise_call((1, 2, 4, 2), (3, 3, 1, 2))
     assert_same_as_lax([cropped, only_padding, no_batch, too_small])
+
+
+def test_negative_padding_crops():
+    lhs, rhs, options = depthwise_call((2, 6, 7, 5), (4, 3, 5, 2), padding=((-1, 1), (-1, 1)), feature_group_count=1)
+    expected = oracles.conv2d(lhs[:, 1:, 1:], rhs, (1, 1), ((0, 1), (0, 1)), (1, 1), 1)
+    np.testing.assert_array_equal(acl.conv_general_dilated(lhs, rhs, **options), expected)
 
 
 def test_sums_over_many_taps_or_pixels_with_a_remainder():

@@ -132,6 +132,16 @@ def test_one_element_one_row_and_one_column(form, size):
         check_integers(form, case, slack, (np.uint8, False))
 
 
+@pytest.mark.parametrize("method", ["auto", "xla"])
+def test_the_gradient_where_whole_windows_lie_in_the_padding(method):
+    """Before JAX 0.12, `lax` gets it wrong on a CPU."""
+    case = Case((1, 5, 1, 2), (3, 3, 2, 3), padding=((3, 1), (3, 1)))
+    (x, w, _), _ = case.floats()
+    expected = [case.accumulators(unit.reshape(x.shape), w).sum() for unit in np.eye(x.size)]
+    gradient = jax.grad(lambda x: acl.conv2d(x, w, method=method, precision="highest", **case.options).sum())(x)
+    np.testing.assert_allclose(gradient.ravel(), expected, **tolerance(method))
+
+
 @pytest.mark.parametrize("form", ["gemm", "direct_nhwc", "direct_nchw", "shifted", "clamped"])
 def test_an_even_kernel_with_padding_wider_than_itself(form):
     facts = FORMS[form][1]

@@ -14,6 +14,7 @@ from acl_jax.core.primitives import rerouted
 from acl_jax.kernels.gemm import to_signed
 from acl_jax.kernels.taps import pad_image
 from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.lax_call import LaxCall
 from acl_jax.ops.recipe import Method, Recipe, Run, Step
 from acl_jax.ops.transposed import TransposedConvolution
 from acl_jax.ops.weighted import Packed
@@ -35,12 +36,23 @@ class OnLax:
         return cls(layer.x.dtype if is_half and not wants_float32 else None)
 
     def wants(self, lhs: Any, rhs: Any, out: Any, params: dict[str, Any]) -> bool:
-        return self.half is not None
+        return self.half is not None or LaxCall.of(lhs, rhs, out, params).may_crop
 
     def lower(self, platform: str, out: Any, lhs: Any, rhs: Any, **params: Any) -> Any:
+        if _trips_xla(call := LaxCall.of(lhs, rhs, out, params), platform):
+            lhs, call = call.padded(lhs)
+            lhs = lax.optimization_barrier(lhs)  # Or XLA would fold the padding back in.
+            params |= {"padding": call.padding, "lhs_dilation": call.lhs_dilation}
         if platform == "gpu" and self.half is not None:
             lhs, rhs, params = lhs.astype(self.half), rhs.astype(self.half), params | {"preferred_element_type": None}
         return lax.conv_general_dilated_p.bind(lhs, rhs, **params).astype(out.dtype)
+
+
+def _trips_xla(call: LaxCall, platform: str) -> bool:
+    """cuDNN refuses what XLA makes of the first kind. Before JAX 0.12, the second can read outside the image."""
+    if call.is_upsampled:
+        return platform == "gpu" and call.batch_group_count > 1
+    return platform == "cpu" and call.crops
 
 
 def accumulate(
