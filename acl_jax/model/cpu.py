@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 from jax.sharding import make_single_device_sharding
 
 from acl_jax.core.host import count_cores
@@ -64,7 +65,7 @@ class CpuRunner:
         size = _largest_tile(min(self._tile, samples // (2 * count_cores())))
         hosts, graph = [np.asarray(x) for x in inputs], self._program.graph
         infos = (graph.tensors[tensor] for tensor in graph.outputs)
-        outputs = [_empty((samples, *info.shape), jax.dtypes.canonicalize_dtype(info.dtype)) for info in infos]
+        outputs = [_empty((samples, *info.shape), canonicalize_dtype(info.dtype)) for info in infos]
 
         def run_tile(executable: Executable, start: int) -> None:
             with _within_the_host():
@@ -79,9 +80,8 @@ class CpuRunner:
         key = size, samples >= count_cores(), jax.enable_x64.value
         with self._compiling:
             if key not in self._crews:
-                self._crews[key] = self._new_crew(
-                    samples, [jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype) for x in inputs]
-                )
+                tiles = [jax.ShapeDtypeStruct((size, *x.shape[1:]), canonicalize_dtype(x.dtype)) for x in inputs]
+                self._crews[key] = self._new_crew(samples, tiles)
             return self._crews[key]
 
     def _new_crew(self, samples: int, tiles: Sequence[jax.ShapeDtypeStruct]) -> Crew:

@@ -124,7 +124,10 @@ class Model:
 
     def _standalone(self, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
         checked = checked_examples(inputs or self.inputs, self.inputs)
-        examples = [jax.ShapeDtypeStruct(x.shape, x.dtype) if isinstance(x, TensorInfo) else x for x in checked]
+        examples = [
+            jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) if isinstance(x, TensorInfo) else x
+            for x in checked
+        ]
         sharding, weights = batch_sharding(examples), jax.tree.unflatten(self._compiled.structure, self._leaves)
         return jax.jit(lambda *arrays: _unwrapped(self._compiled.staged(sharding, weights, *arrays))), examples
 

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 
+import acl_jax as acl
 from acl_jax.model.crew import Crew
 
 ROOT = Path(__file__).parents[2]
@@ -64,3 +65,12 @@ def test_an_error_reaches_the_caller_and_ends_the_work():
     stopped.set()
     crew.threads[0].submit(list).result()
     assert not done
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_int64_batch_is_narrowed_without_a_warning():
+    g = acl.GraphBuilder()
+    x = g.input(acl.TensorInfo((1, 2), np.int64))
+    model, batch = acl.Model(g.build(g.add(x, x))), np.arange(12, dtype=np.int64).reshape(6, 2)
+    np.testing.assert_array_equal(model(batch), 2 * batch)
+    assert "2xi32" in model.lower().as_text()
