@@ -200,15 +200,14 @@ def test_auto_is_lowered_as_configure_says_on_each_platform(name, method):
 def test_prepared_layers_are_arguments_and_results():
     _, plain, _ = LAYERS["depthwise"]
     xs, ws = operands("depthwise", stack=(2,))
-    plan = acl.configure(acl.depthwise_conv2d, xs[0], ws[0], stride=(2, 1), padding="SAME")
+    plan = acl.configure(acl.depthwise_conv2d, xs[0], ws[0], stride=(2, 1), padding="SAME", platform="cpu")
     layers = jax.jit(jax.vmap(plan.prepare))(ws)
     apply = lambda x, layer: layer(x)  # noqa: E731
     chex.assert_trees_all_equal(jax.jit(partial(mapped, apply))(xs, layers), jax.jit(partial(mapped, plain))(xs, ws))
 
     x, layer, expected = xs[0], item(layers, 0), plain(xs[0], ws[0])
     gradient = jax.jit(jax.grad(squares(apply), 1))(x, layer)
-    wanted = jax.grad(squares(plain), 1)(x, ws[0])
-    np.testing.assert_array_equal(jax.tree.leaves(gradient)[0].reshape(wanted.shape), wanted)
+    np.testing.assert_array_equal(jax.tree.leaves(gradient)[0], jax.grad(squares(plain), 1)(x, ws[0])[:, :, 0])
     specs = {"in_specs": (jax.P("batch"), jax.P()), "out_specs": jax.P("batch")}
     sharded = jax.jit(jax.shard_map(apply, mesh=mesh_of(AxisType.Auto), **specs))
     np.testing.assert_array_equal(sharded(x, layer), expected)

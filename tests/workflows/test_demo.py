@@ -20,7 +20,9 @@ def test_the_command_shows_answers_methods_and_times():
     assert outcome.code == 0, outcome.err
     for phrase in ("4 (", "64 of 64 right", "conv2d", "lax, float32", "acl-jax run"):
         assert phrase in outcome.out
-    assert ("the same bits" in outcome.out) == (jax.default_backend() == "cpu")  # Only there has lax an int8 form.
+    if jax.default_backend() == "cpu":  # A GPU fuses the depthwise layers, and there lax has no int8 form.
+        assert "depthwise_conv2d" in outcome.out
+    assert ("the same bits" in outcome.out) == (jax.default_backend() == "cpu")
 
 
 def test_the_training_script_builds_the_bundled_network():
