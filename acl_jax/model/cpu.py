@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from jax.sharding import make_single_device_sharding
 from acl_jax.core.host import count_cores
 from acl_jax.graph.costs import multiply_accumulates
 from acl_jax.graph.ir import Graph
-from acl_jax.model.crew import Crew, Executable, lone_device
+from acl_jax.model.crew import Crew, Executable, lone_device, within_the_host
 from acl_jax.model.program import Program
 
 # Tiles come in few sizes, since each size is a compilation.
@@ -26,8 +26,6 @@ _MOST_COPIED_BYTES = 2**27
 _ELEMENTS_WORTH_SPLITTING, _MULTIPLY_ADDS_WORTH_SPLITTING = 2**17, 2**25
 # JAX adopts a host buffer that is aligned like its own. A large one that is not is copied, and run, by another thread.
 _ALIGNMENT, _LARGE_BYTES = 64, 100_000
-
-_within_the_host = partial(jax.transfer_guard_host_to_device, "allow")
 
 
 def tile_size(program: Program) -> int:
@@ -56,7 +54,7 @@ class CpuRunner:
     def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
         samples = self._program.count_samples(inputs)
         if samples <= 1 and self._device:
-            with _within_the_host():
+            with within_the_host():
                 results = self._for_one_sample(*(_aligned(np.asarray(x)) for x in inputs))
                 return _on_jax_device(*map(np.asarray, results))
         if samples <= 1:
@@ -68,7 +66,7 @@ class CpuRunner:
         outputs = [_empty((samples, *info.shape), canonicalize_dtype(info.dtype)) for info in infos]
 
         def run_tile(executable: Executable, start: int) -> None:
-            with _within_the_host():
+            with within_the_host():
                 results = executable(*(_aligned(_filled(x[start : start + size], size)) for x in hosts))
             for output, result in zip(outputs, results, strict=True):
                 output[start : start + size] = np.asarray(result).reshape(size, *output.shape[1:])[: samples - start]

@@ -27,6 +27,9 @@ Executable = Callable[..., Any]
 _NOT_ALLOWED = (AttributeError, ImportError, OSError, TypeError)
 _LOADED_AT_ONCE = 3  # Loading a copy takes several times the memory that it keeps.
 
+# Handing a NumPy array to a CPU client is not a transfer that the caller's guard is meant to stop.
+within_the_host = partial(jax.transfer_guard_host_to_device, "allow")
+
 
 @dataclass(frozen=True)
 class Crew:
@@ -143,7 +146,7 @@ def _compile(
 
 
 def _runs(executable: Executable, arguments: Sequence[jax.ShapeDtypeStruct]) -> bool:
-    with suppress(jax.errors.JaxRuntimeError), jax.transfer_guard_host_to_device("allow"):
+    with suppress(jax.errors.JaxRuntimeError), within_the_host():
         jax.block_until_ready(executable(*(np.zeros(argument.shape, argument.dtype) for argument in arguments)))
         return True
     return False
