@@ -35,8 +35,13 @@ def growth() -> None:
     before = megabytes("VmRSS")
     np.testing.assert_array_equal(model(x[:32])[-1], model(x[31:32])[0])
     compiled = megabytes("VmHWM")
-    seconds = race({str(size): partial(model, x[:size]) for size in (32, 256, 1024)}, rounds=2)
-    print_table(["Batch", "ms a sample"], ([size, 1e3 * total / int(size)] for size, total in seconds.items()))
+
+    def in_batches(size: int) -> list[jax.Array]:
+        """Every size does the same work, since a short turn would show the machine's drift more than its own speed."""
+        return [model(x[start : start + size]) for start in range(0, len(x), size)]
+
+    seconds = race({str(size): partial(in_batches, size) for size in (32, 256, 1024)})
+    print_table(["Batch", "ms a sample"], ([size, 1e3 * total / len(x)] for size, total in seconds.items()))
     peak = megabytes("VmHWM")
     print(f"\nPeak memory beyond the inputs: {peak - before:.0f} MB, of which {compiled - before:.0f} MB by batch 32.")
 
