@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 
 from acl_jax.cli import process
-from acl_jax.cli.app import build_app
 from acl_jax.cli.failures import report_failure
 
 
@@ -16,6 +15,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if "jax" not in sys.modules:  # Otherwise the process is another program's, and so are its settings.
             process.configure()
+        from acl_jax.cli.app import build_app  # Only now, so that Ctrl-C during its imports is handled.
+
         build_app()(args=arguments, prog_name="acl-jax")
     except SystemExit as stop:
         return int(stop.code or 0)

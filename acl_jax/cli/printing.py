@@ -4,13 +4,14 @@ import json
 import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import PurePath
 from typing import Any
 
 from rich.cells import cell_len
 
+from acl_jax.core.cleanup import cleaning_up
 from acl_jax.core.display import plain
 
 
@@ -21,7 +22,8 @@ def say(*lines: object) -> None:
 
 def note(*lines: object) -> None:
     """Print progress or a remark, each argument as one line."""
-    print("\n".join(map(plain, lines)), file=sys.stderr, flush=True)
+    with suppress(OSError):  # A note that cannot be shown is no reason to lose the results.
+        print("\n".join(map(plain, lines)), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -35,7 +37,9 @@ def progress_bar(title: str, total: int, *, visible: bool = True) -> Iterator[Ca
         yield lambda steps: None
         return
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
+    progress = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    with cleaning_up(progress.stop):  # It hides the cursor.
+        progress.start()
         yield partial(progress.advance, progress.add_task(title, total=total))
 
 

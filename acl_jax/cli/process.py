@@ -9,9 +9,16 @@ import sys
 import warnings
 
 from acl_jax.cli import cache
+from acl_jax.core.cleanup import clean_up_now
+
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def configure() -> None:
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # As nohup and a script's `&` leave it.
+            signal.signal(number, _stop)
+    _open_closed_streams()
     # XLA's own log is for its developers. What goes wrong there also arrives as an exception.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # The GPU may have other users, and most models need a small part of it.
@@ -21,10 +28,18 @@ def configure() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be beyond the terminal's encoding.
     gc.set_threshold(20_000)  # Collecting while JAX is imported, and again at exit, is a tenth of a short run.
     atexit.register(gc.freeze)
-    signal.signal(signal.SIGTERM, _stop)
     cache.enable()
 
 
 def _stop(number: int, _frame: object) -> None:
-    """Unwind as for Ctrl-C, so that half-written files are removed."""
-    raise SystemExit(128 + number)
+    """An exception would be lost if it arose in a callback, such as the one JAX gives the garbage collector."""
+    clean_up_now()
+    os._exit(128 + number)
+
+
+def _open_closed_streams() -> None:
+    """Otherwise `print` sends notes to standard output, and the next file to be opened gets what XLA logs."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            # In this order each gets its own descriptor, which is the lowest that is free.
+            setattr(sys, name, open(os.devnull, mode, errors="backslashreplace"))  # noqa: PTH123, SIM115

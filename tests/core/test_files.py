@@ -1,10 +1,13 @@
 """Files and folders are written completely or not at all."""
 
+import itertools
 import os
+from pathlib import Path
 
 import pytest
 
 import acl_jax as acl
+from acl_jax.core.cleanup import clean_up_now
 from acl_jax.core.files import atomic_file, atomic_folder
 
 
@@ -72,3 +75,24 @@ def test_a_wrong_destination_is_named(tmp_path):
             write_file(path)
     with pytest.raises(acl.ValidationError, match="it is a file"):
         write_folder(tmp_path / "pipe")
+
+
+@pytest.mark.parametrize("is_working_folder", [False, True])
+@pytest.mark.parametrize("after", [1, 2])
+def test_a_stop_between_two_renames_puts_the_old_folder_back(tmp_path, monkeypatch, is_working_folder, after):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/b").write_text("old")
+    monkeypatch.chdir(tmp_path / "out" if is_working_folder else tmp_path)
+    rename, renames, left = Path.rename, itertools.count(1), []
+
+    def rename_and_stop(source, destination):
+        rename(source, destination)
+        if next(renames) == after:
+            clean_up_now()
+            left.append(contents(tmp_path))
+            raise SystemExit
+
+    monkeypatch.setattr(Path, "rename", rename_and_stop)
+    with pytest.raises(SystemExit):
+        write_folder(tmp_path / "out", replace=True)
+    assert left == [contents(tmp_path)] == [{"out": False, "out/b": "old"}]
