@@ -18,7 +18,8 @@ _TOO_LARGE = f"the limit is {MAX_IMAGE_PIXELS:,} pixels"
 def decode_image(path: str | os.PathLike[str], mode: str) -> Image.Image:
     """The picture in mode "L", "RGB" or "RGBA". The format is found from the contents, whatever the extension."""
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a name, Pillow maps an uncompressed TIFF into memory with the size that it has once turned.
+        with Path(path).open("rb") as file, Image.open(file, formats=_FORMATS) as image:
             require(image.width * image.height <= MAX_IMAGE_PIXELS, f"it is {image.width}x{image.height}; {_TOO_LARGE}")
             image.load()
             with suppress(Exception):  # Damaged metadata does not spoil the picture.

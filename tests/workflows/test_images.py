@@ -74,6 +74,17 @@ def test_exif_orientation_is_undone(saved, orientation, name, options):
     assert_pixels(acl.read_image(path, RGB), PIXELS, JPEG_ERROR)
 
 
+@pytest.mark.parametrize("orientation", STORED_FOR_ORIENTATION)
+def test_a_tiff_s_orientation_is_undone(saved, orientation):
+    stored = Image.fromarray(STORED_FOR_ORIENTATION[orientation])
+    for mode in ("L", "P", "RGB", "RGBA", "CMYK"):
+        expected = acl.read_image(saved(PICTURE.convert(mode, dither=Image.Dither.NONE), "upright.tiff"), RGB)
+        for compression in ("raw", "tiff_lzw"):
+            turned = stored.convert(mode, dither=Image.Dither.NONE)
+            path = saved(turned, "a.tiff", tiffinfo={0x0112: orientation}, compression=compression)
+            np.testing.assert_array_equal(acl.read_image(path, RGB), expected)
+
+
 def test_damaged_exif_does_not_spoil_the_picture(saved):
     assert_pixels(acl.read_image(saved(PICTURE, exif=b"Exif\0\0not a TIFF header"), RGB), PIXELS)
 
