@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 
 _BATCH_BYTES_A_DEVICE = 16 * MIB
 _MOST_SAMPLES_A_DEVICE = 256
-_MOST_IGNORED_SHOWN = 5
+_MOST_NAMES_SHOWN = 5
+_LEFT_OUT = {  # Lists of a `Dataset`, and their titles.
+    "ignored": "Ignored, as not samples of a class",
+    "unlisted": "Not in the truth file, and not counted",
+    "empty_classes": "Class folders without a sample",
+}
 
 
 def command(
@@ -38,6 +43,7 @@ def command(
     batch: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Samples at a time. Default: by the input's size.")
     ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if any sample cannot be read.")] = False,
     rounding: options.Rounding = None,
     backends: options.Backends = None,
     mean: options.Mean = None,
@@ -73,6 +79,10 @@ def command(
         report = _totals(on_every_process(evaluate_share))
     if jax.process_index() == 0:
         (print_json if as_json else _show)({"model": model_path, **report})
+    if strict and (unreadable := report["unreadable"]):
+        raise ValidationError(
+            f"{_unreadable_share(report)}, which --strict forbids; the first: {unreadable[0]['reason']}"
+        )
 
 
 def _evaluate_share(
@@ -103,7 +113,8 @@ def _evaluate_share(
         "rounding": model.rounding,
         "recipe": stream.recipe,
         "unreadable": stream.unreadable,
-        "ignored": dataset.ignored if is_first else [],
+        "classes": scorer.classes,
+        "left_out": {name: getattr(dataset, name) if is_first else [] for name in _LEFT_OUT},
         "checksum": zlib.crc32(ascii(dataset.samples).encode()),
     }
 
@@ -134,6 +145,7 @@ def _totals(shares: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "rounding": shares[0]["rounding"],
         "recipe": next(filter(None, (share["recipe"] for share in shares)), None),
+        "classes": shares[0]["classes"],
         "top1": accuracy.top1,
         "top5": accuracy.top5,
         **vars(accuracy),
@@ -142,21 +154,30 @@ def _totals(shares: list[dict[str, Any]]) -> dict[str, Any]:
         "processes": len(shares),
         "devices": sum(share["devices"] for share in shares),
         "unreadable": [{"file": name, "reason": reason} for name, reason in unreadable],
-        "ignored": shares[0]["ignored"],
+        **shares[0]["left_out"],
     }
 
 
 def _show(report: dict[str, Any]) -> None:
     if report["recipe"]:
         note(f"Image recipe: {report['recipe']}")
-    rows = [
-        (f"Top-{k}", f"{report[f'top{k}']:.2%}", f"{report[f'top{k}_count']:,} of {report['count']:,}") for k in (1, 5)
-    ]
+    rows = []
+    for k in (1, 5):
+        remarks = [f"{report[f'top{k}_count']:,} of {report['count']:,}"]
+        remarks += [f"({_unreadable_share(report)})"] if report["unreadable"] else []
+        remarks += [f"(the model has only {report['classes']} classes)"] if report["classes"] <= k else []
+        rows.append((f"Top-{k}", f"{report[f'top{k}']:.2%}", " ".join(remarks)))
     rows += [(part.title(), f"{rate:,.0f}", "samples/s") for part, rate in report["samples_per_second"].items()]
     rows += [(name.title(), str(report[name]), "") for name in ("devices", "processes")]
     print_table(None, rows, right=[1])
     if unreadable := report["unreadable"]:
         say(f"Unreadable, and not counted: {len(unreadable):,}", *(f"  {file['reason']}" for file in unreadable))
-    if ignored := report["ignored"]:
-        shown = ", ".join(ignored[:_MOST_IGNORED_SHOWN]) + ", ..." * (len(ignored) > _MOST_IGNORED_SHOWN)
-        say(f"Ignored, as not samples of a class: {len(ignored):,} ({shown})")
+    for key, title in _LEFT_OUT.items():
+        if names := report[key]:
+            shown = ", ".join(names[:_MOST_NAMES_SHOWN]) + ", ..." * (len(names) > _MOST_NAMES_SHOWN)
+            say(f"{title}: {len(names):,} ({shown})")
+
+
+def _unreadable_share(report: dict[str, Any]) -> str:
+    unreadable = len(report["unreadable"])
+    return f"{unreadable:,} of the {unreadable + report['count']:,} files could not be read"

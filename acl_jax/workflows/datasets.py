@@ -3,7 +3,8 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +33,8 @@ class Dataset:
     samples: list[Sample] = field(default_factory=list)
     class_folders: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)  # What is in the folder but is no sample; not hidden files.
+    unlisted: list[str] = field(default_factory=list)  # Samples beside those that the truth file lists.
+    empty_classes: list[str] = field(default_factory=list)
 
 
 def find_samples(folder: Path, truth: Path | None, classes: int, label_offset: int | None) -> Dataset:
@@ -62,6 +65,8 @@ def _from_subfolders(folder: Path, classes: int, label_offset: int | None) -> Da
                 dataset.samples.append(Sample(name, label))
             else:
                 dataset.ignored.append(name)
+        if not dataset.samples or dataset.samples[-1].label != label:
+            dataset.empty_classes.append(class_folder)
     require(dataset.samples, f"the subfolders of {folder} have no images or arrays")
     return dataset
 
@@ -111,7 +116,18 @@ def _from_truth(folder: Path, pairs: list[Pair], classes: int, label_offset: int
         first = by_name.setdefault(_as_on_disk(folder, pair.name), pair)
         if first is not pair:
             raise ValidationError(f"{first.line} and {pair.line} name the same file; remove one")
-    return Dataset(folder, [Sample(name, pair.label + offset) for name, pair in by_name.items()])
+    samples = [Sample(name, pair.label + offset) for name, pair in by_name.items()]
+    return Dataset(folder, samples, unlisted=_unlisted(folder, by_name))
+
+
+def _unlisted(folder: Path, names: Iterable[str]) -> list[str]:
+    """Only the folders that have a listed file are searched, since `folder` may hold far more than this set."""
+    listed, found = set(map(os.path.normpath, names)), []
+    for parent in sorted({os.path.dirname(name) for name in listed}):  # noqa: PTH120
+        with suppress(OSError, ValueError):  # Its listed files will be reported as unreadable.
+            paths = _visible_entries(folder / parent)
+            found += [str(Path(parent, path.name)) for path in paths if _SAMPLE_SUFFIX.fullmatch(path.suffix)]
+    return [name for name in found if name not in listed]
 
 
 def _as_on_disk(folder: Path, name: str) -> str:

@@ -1,9 +1,10 @@
 import socket
 
+import numpy as np
 import pytest
 
 import acl_jax as acl
-from tests.support.classifiers import image_classifier, right_answers, write_images
+from tests.support.classifiers import image_classifier, passthrough, right_answers, write_images
 from tests.support.commands import acl_jax, finish, start
 from tests.support.litert import LiteRT
 
@@ -45,6 +46,28 @@ def test_the_text_lists_what_was_left_out(job):
     for phrase in ("Unreadable, and not counted: 2", "cut.png: it is damaged", "empty.jpg: it is empty", "Thumbs.db"):
         assert phrase in outcome.out
     assert outcome.err == "Image recipe: RGB, no crop, bilinear resize to 8x8, pixel - 128, as int8 NHWC\n"
+
+
+def test_unreadable_files_are_in_the_headline_and_fail_a_strict_run(job):
+    outcome = acl_jax("eval", *job[:2], "--strict")
+    assert outcome.out.splitlines()[0].endswith("of 301 (2 of the 303 files could not be read)")
+    assert outcome.code == 1
+    assert "error: 2 of the 303 files could not be read" in outcome.err
+
+
+def test_what_else_flatters_an_accuracy_is_said(tmp_path):
+    acl.save(passthrough((1, 1, 3)), tmp_path / "model.tflite")
+    for name in "abc":
+        (tmp_path / "set" / name).mkdir(parents=True)
+    for name in ("1.npy", "2.npy"):
+        np.save(tmp_path / "set/a" / name, np.float32([[1, 0, 0]]))
+    (tmp_path / "truth.txt").write_text("./a/1.npy 0")
+    command = "eval", tmp_path / "model.tflite", tmp_path / "set", "--strict"
+    outcome = acl_jax(*command)
+    assert outcome.code == 0
+    assert "2 of 2 (the model has only 3 classes)" in outcome.out.splitlines()[1]
+    assert "Class folders without a sample: 2 (b, c)" in outcome.out
+    assert acl_jax(*command, "--truth", tmp_path / "truth.txt", "--json").report["unlisted"] == ["a/2.npy"]
 
 
 def test_a_terminal_gets_a_progress_bar(job, monkeypatch):
