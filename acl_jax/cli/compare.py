@@ -22,7 +22,8 @@ def command(
         str,
         typer.Option(
             metavar="WHAT",
-            help="litert (its reference kernels), a rounding, another .tflite, or a folder with any of a dump's files.",
+            help="litert (its reference kernels), a rounding, another .tflite, a device's output file, or a folder of "
+            "its tensors.",
         ),
     ] = "litert",
     isolate: Annotated[

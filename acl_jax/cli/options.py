@@ -1,10 +1,10 @@
 """The arguments and options that commands share, and what they turn into."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,9 +13,11 @@ from acl_jax.cli.printing import note
 from acl_jax.core.errors import ValidationError, require
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from acl_jax.workflows.images import ImageRecipe
 
-INPUT_HELP = "An image, .npy or raw .bin; for a model with several inputs, an .npz with input_0, input_1, ..."
+INPUT_HELP = "An image, .npy, raw .bin, .hex, .c or a dump; for several inputs, an .npz with input_0, input_1, ..."
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file.", readable=False)]
 InputPath = Annotated[Path, typer.Argument(metavar="INPUT", help=INPUT_HELP, readable=False)]
@@ -77,7 +79,7 @@ def image_recipe(mean: str | None, std: str | None, crop: float, resize: str) ->
         return ImageRecipe(_numbers("mean", mean), _numbers("std", std), crop, resize)
 
 
-def read_input(path: Path, model: "acl.Model", recipe: "ImageRecipe") -> Sequence[Any]:
+def read_input(path: Path, model: "acl.Model", recipe: "ImageRecipe") -> "list[np.ndarray]":
     """The arrays in one INPUT, for `model(*arrays)`. If it is an image, the recipe is noted on standard error."""
     from acl_jax.workflows.inputs import InputReader
 

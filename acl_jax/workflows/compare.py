@@ -1,18 +1,22 @@
 """Find the first layer at which a model and something else disagree."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from acl_jax.core.arguments import flag
 from acl_jax.core.errors import ValidationError, require
-from acl_jax.core.tensor_info import real_values
-from acl_jax.graph.ir import Graph
+from acl_jax.core.files import scratch_folder
+from acl_jax.core.tensor import Tensor
+from acl_jax.graph.ir import Graph, Node
 from acl_jax.model.files import load
 from acl_jax.model.inputs import checked_inputs
 from acl_jax.model.layers import accumulators, describe_layers
@@ -20,23 +24,29 @@ from acl_jax.model.model import Model, compiled_graph
 from acl_jax.model.nodes import run_node
 from acl_jax.model.program import Program
 from acl_jax.quant.rounding import ROUNDINGS, Rounding
-from acl_jax.workflows import counterparts
+from acl_jax.workflows import counterparts, differences
+from acl_jax.workflows.captures import find_captures, is_model_file
 from acl_jax.workflows.comparison import Comparison, LayerDifference
-from acl_jax.workflows.counterparts import Counterpart
-from acl_jax.workflows.dump import Entry, entries
+from acl_jax.workflows.counterparts import Counterpart, Side
+from acl_jax.workflows.entries import Batch, Entry, Piece, entries
 
-# Of a tensor's largest value. Two runtimes add floats in different orders, through many layers.
-FLOAT_TOLERANCE = 1e-4
+Values = Mapping[int, ArrayLike]  # By tensor.
 
 
 def compare(
-    model: Model, *inputs: Any, against: Model | str | os.PathLike[str] = "litert", isolate: bool = False
+    model: Model, *inputs: ArrayLike | Tensor, against: Model | str | os.PathLike[str] = "litert", isolate: bool = False
 ) -> Comparison:
-    """Compare each layer's values for these inputs; the report has `ok`, `first` and `layers`.
+    """Compare each layer's values with another runtime's, another model's or a device's.
 
-    `against` is "litert" for LiteRT's reference kernels, the name of a rounding, another `Model` or its file, or a
-    folder with any of a dump's files. With `isolate` each layer gets the other side's inputs, so a fault shows only
-    where it arises.
+    Args:
+        model: The model whose values are taken as right.
+        *inputs: Its inputs, with any number of samples.
+        against: "litert" for LiteRT's reference kernels, the name of a rounding, another `Model` or its file, a file
+            with a device's output, or a folder with any of the layers' tensors.
+        isolate: Give each layer the other side's inputs, so that a fault shows only where it arises.
+
+    Returns:
+        A report with `ok`, `first`, `layers`, `matching_roundings`, `not_compared` and `skipped`.
 
     >>> g, half = acl.GraphBuilder(), acl.Quantization(0.5)
     >>> x = g.input(acl.TensorInfo((1, 1), np.int8, quant=half))
@@ -44,134 +54,157 @@ def compare(
     >>> compare(acl.Model(g.build(y)), np.int8([[5]]), against="xnnpack")
     1 of the 1 layers compared differ.
     The first is layer 0 (fully_connected): 1 of 2 output values, by up to 1, first at position (0, 1).
+    There this model has 3, and the other side has 2.
     It would match with the rounding 'xnnpack'.
     """
     compiled, isolate = compiled_graph(model), flag("isolate", isolate)
-    graph, program, arrays = compiled.source, compiled.unoptimized, checked_inputs(inputs, model.inputs)
-    require(program.count_samples(arrays) > 0, "the inputs must hold at least one sample, got none")
-    other = _other_side(model, against)
-    values = dict(model.activations(*arrays))
-    # Only a folder can have accumulators.
-    with_sums = isinstance(other, Path) and any(other.glob("*.acc.*"))
-    ours = list(entries(graph, describe_layers(program, values, accumulators(compiled, values) if with_sums else {})))
-    if isinstance(other, Path):
-        theirs = counterparts.from_folder(other, ours)
-    elif isinstance(other, Model):
-        theirs = counterparts.from_model(model, other, arrays, ours)
-    else:
-        theirs = counterparts.from_litert(model, arrays, ours)
-
-    known = _as_our_tensors(graph, ours, theirs)
-    if isolate:
-        values = _isolated(program, compiled.rounding, values, known)
-        sums = accumulators(compiled, values | known) if with_sums else {}
-        isolated = entries(graph, describe_layers(program, values, sums))
-        ours = [new if new.part in ("acc", "output") else old for old, new in zip(ours, isolated, strict=True)]
-    report = Comparison(_layer_differences(graph, ours, theirs))
-    if report.first is None or report.first.part != "output" or report.first.in_real_units:
-        return report
-    others = [rounding for rounding in ROUNDINGS.values() if rounding != compiled.rounding]
-    matching = (r.name for r in others if _would_match(program, r, report.first.index, values, known))
-    return replace(report, matching_roundings=tuple(matching))
+    batch = Batch(model, checked_inputs(inputs, model.inputs))
+    require(batch.samples > 0, "the inputs must hold at least one sample, got none")
+    with _other_side(model, against, batch) as other:
+        found = _differences(model, batch, other, isolate)
+        ordered = [found[stem] for stem in batch.outline if stem in found]
+        checked = {difference.index for difference in ordered if difference.part == "output"}
+        not_compared = tuple(index for index in range(len(compiled.source.nodes)) if index not in checked)
+        report = Comparison(_one_a_layer(ordered), not_compared=not_compared, skipped=other.skipped)
+        if report.first is None or report.first.part != "output" or report.first.in_real_units:
+            return report
+        return replace(report, matching_roundings=_matching_roundings(model, batch, other, report.first.index))
 
 
-def _other_side(model: Model, against: object) -> Model | Path | None:
-    """A model, a folder, or None for LiteRT."""
-    if isinstance(against, Model):
-        return against
-    if isinstance(against, str) and against == "litert":
-        return None
+class _Other(NamedTuple):
+    side: Side
+    skipped: dict[str, str]
+    has_sums: bool = False  # Only files can hold accumulators.
+
+
+@contextmanager
+def _other_side(model: Model, against: object, batch: Batch) -> Iterator[_Other]:
     if isinstance(against, str) and against in ROUNDINGS:
-        return Model(compiled_graph(model).source, rounding=against, optimize=False)
-    if isinstance(against, str | os.PathLike) and os.fspath(against) and os.path.exists(against):  # noqa: PTH110
-        return Path(against) if Path(against).is_dir() else load(against, rounding=model.rounding, optimize=False)
-    found = os.fspath(against) if isinstance(against, os.PathLike) else against
-    raise ValidationError(
-        f"against must be 'litert', a rounding ({', '.join(ROUNDINGS)}), a model or a folder; got {found!r}"
-    )
+        against = Model(compiled_graph(model).source, rounding=against, optimize=False)
+    if isinstance(against, Model):
+        yield _Other(counterparts.from_model(model, against), {})
+    elif isinstance(against, str) and against == "litert":
+        yield _Other(counterparts.from_litert(model), {})
+    elif not (isinstance(against, str | os.PathLike) and os.path.exists(against)):  # noqa: PTH110
+        found = os.fspath(against) if isinstance(against, os.PathLike) else against
+        raise ValidationError(
+            f"against must be 'litert', a rounding ({', '.join(ROUNDINGS)}), a model, or a file or folder of tensors; "
+            f"got {found!r}"
+        )
+    elif is_model_file(Path(against)):
+        yield _Other(counterparts.from_model(model, load(against, rounding=model.rounding, optimize=False)), {})
+    else:
+        with scratch_folder() as scratch:
+            captures, skipped = find_captures(Path(against), compiled_graph(model).source, batch.outline, scratch)
+            has_sums = any(batch.outline[capture.stem].part == "acc" for capture in captures)
+            yield _Other(counterparts.from_files(captures, batch), skipped, has_sums)
 
 
-def _as_our_tensors(graph: Graph, ours: Sequence[Entry], theirs: Sequence[Counterpart]) -> dict[int, Any]:
-    """The other side's activations, stored as ours are."""
-    tensors = {entry.stem: entry.tensor for entry in ours if entry.part in ("input", "output")}
+class _Both(NamedTuple):
+    """What the two sides have for one piece."""
+
+    values: Values
+    ours: dict[str, Entry]
+    theirs: list[Counterpart]
+    known: Values  # The other side's activations, stored as ours are.
+
+
+def _both_sides(model: Model, piece: Piece, other: _Other) -> _Both:
+    graph, values = compiled_graph(model).source, dict(model.activations(*piece.inputs))
+    ours = _entries(model, values, values if other.has_sums else None)
+    theirs = differences.worst_copies(ours, other.side(piece, list(ours.values())))
+    known = {
+        tensor: array if info is None else counterparts.convert(array, info, graph.tensors[tensor])
+        for stem, array, info, _ in theirs
+        if ours[stem].part in ("input", "output") and (tensor := ours[stem].tensor) is not None
+    }
+    return _Both(values, ours, theirs, known)
+
+
+def _entries(model: Model, values: Values, summed: Values | None) -> dict[str, Entry]:
+    """The entries for these activations, with the accumulators of layers that read `summed`."""
+    compiled = compiled_graph(model)
+    sums = {} if summed is None else accumulators(compiled, dict(summed))
     return {
-        tensor: values if info is None else counterparts.convert(values, info, graph.tensors[tensor])
-        for stem, values, info in theirs
-        if (tensor := tensors.get(stem)) is not None
+        entry.stem: entry for entry in entries(compiled.source, describe_layers(compiled.unoptimized, values, sums))
     }
 
 
-def _isolated(program: Program, rounding: Rounding, values: Mapping[int, Any], known: Mapping[int, Any]) -> Any:
-    """Each node's outputs when it reads the `known` tensors in place of its own."""
+def _differences(model: Model, batch: Batch, other: _Other, isolate: bool) -> dict[str, LayerDifference]:
+    """Over the whole batch, for each entry that the other side has."""
+    compiled = compiled_graph(model)
+    graph, program = compiled.source, compiled.unoptimized
+    run_isolated = jax.jit(partial(_run, program, program.graph.nodes, compiled.rounding))
+    peaks, found = differences.float_peaks(model, batch), dict[str, LayerDifference]()
 
-    def run(results: dict[int, Any], known: Mapping[int, Any]) -> dict[int, Any]:
-        for node in program.graph.nodes:
-            results |= run_node(program, node, rounding, {**results, **known})
-        return results
+    def add(piece: Piece) -> None:
+        values, ours, theirs, known = _both_sides(model, piece, other)
+        if isolate:
+            values = {**_inputs(graph, values), **run_isolated(_inputs(graph, values), known)}
+            isolated = _entries(model, values, {**values, **known} if other.has_sums else None)
+            ours |= {stem: entry for stem, entry in isolated.items() if entry.part in ("acc", "output")}
+        for counterpart in theirs:
+            entry = ours[counterpart.stem]
+            difference = differences.measure(graph, batch, piece, entry, counterpart, peaks.get(entry.tensor, 0.0))
+            found[entry.stem] = differences.joined(found.get(entry.stem), difference)
 
-    return jax.jit(run)({tensor: values[tensor] for tensor in program.graph.inputs}, known)
+    for piece in batch.pieces():
+        add(piece)  # In a function, so that one piece's tensors are freed before the next is computed.
+    return found
 
 
-def _would_match(
-    program: Program, rounding: Rounding, index: int, values: Mapping[int, Any], known: Mapping[int, Any]
-) -> bool:
-    """Whether `rounding` takes the nearest tensors that the other side has to its outputs of one layer."""
-    graph = program.graph
-    last = graph.nodes[index]
-    nodes, needed = [last], set(last.inputs) - set(known)
+def _one_a_layer(ordered: Sequence[LayerDifference]) -> tuple[LayerDifference, ...]:
+    """Each layer's first part that differs, or else its last."""
+    layers: dict[int, LayerDifference] = {}
+    for difference in ordered:
+        is_settled = difference.index in layers and layers[difference.index].mismatches
+        if not is_settled and (difference.mismatches or difference.part != "input"):
+            layers[difference.index] = difference
+    return tuple(layers.values())
+
+
+def _matching_roundings(model: Model, batch: Batch, other: _Other, index: int) -> tuple[str, ...]:
+    """Those that take the nearest tensors that the other side has to its outputs of one layer, for every sample."""
+    compiled = compiled_graph(model)
+    program, candidates = compiled.unoptimized, dict[str, Callable[[Values, Values], Values]]()
+    for piece in batch.pieces():
+        values, _, _, known = _both_sides(model, piece, other)
+        nodes = _nodes_after(program.graph, known, index)
+        if not piece.first:
+            candidates = {
+                name: jax.jit(partial(_run, program, nodes, rounding)) for name, rounding in ROUNDINGS.items()
+            }
+        outputs = [tensor for tensor in nodes[-1].outputs if tensor in known]
+        for name, run in list(candidates.items()):
+            try:
+                results = run(_inputs(program.graph, values), known)
+            except ValidationError:  # That runtime has no such layer.
+                results = {}
+            if not (results and all(np.array_equal(results[tensor], known[tensor]) for tensor in outputs)):
+                del candidates[name]
+        if not candidates:
+            break
+    # If our own rounding matches too, the cause lies in the layer's inputs.
+    return () if compiled.rounding.name in candidates else tuple(candidates)
+
+
+def _nodes_after(graph: Graph, known: Values, index: int) -> list[Node]:
+    """The nodes that lead from the `known` tensors to node `index`, and that node."""
+    nodes, needed = [graph.nodes[index]], set(graph.nodes[index].inputs) - set(known)
     for node in reversed(graph.nodes[:index]):
         if needed.intersection(node.outputs):
             nodes.insert(0, node)
             needed |= set(node.inputs) - set(known)
-
-    def run(results: dict[int, Any]) -> dict[int, Any]:
-        for node in nodes:
-            results |= run_node(program, node, rounding, results)
-        return {tensor: results[tensor] for tensor in last.outputs if tensor in known}
-
-    try:
-        outputs = jax.jit(run)({tensor: values[tensor] for tensor in graph.inputs} | dict(known))
-    except ValidationError:  # That runtime has no such layer.
-        return False
-    return all(np.array_equal(output, known[tensor]) for tensor, output in outputs.items())
+    return nodes
 
 
-def _layer_differences(
-    graph: Graph, ours: Sequence[Entry], theirs: Sequence[Counterpart]
-) -> tuple[LayerDifference, ...]:
-    order = {entry.stem: position for position, entry in enumerate(ours)}
-    layers: dict[int, LayerDifference] = {}
-    for counterpart in sorted(theirs, key=lambda counterpart: order[counterpart.stem]):
-        entry = ours[order[counterpart.stem]]
-        if entry.layer not in layers or not layers[entry.layer].mismatches:
-            difference = _difference(graph, entry, counterpart)
-            if difference.mismatches or entry.part != "input":
-                layers[entry.layer] = difference
-    return tuple(layers.values())
+def _inputs(graph: Graph, values: Values) -> Values:
+    return {tensor: values[tensor] for tensor in graph.inputs}
 
 
-def _difference(graph: Graph, entry: Entry, counterpart: Counterpart) -> LayerDifference:
-    node, ours, theirs, tolerance = graph.nodes[entry.layer], entry.values, counterpart.values, 0.0
-    if counterpart.info and entry.tensor is not None:
-        infos = graph.tensors[entry.tensor], counterpart.info
-        ours, theirs = map(real_values, (ours, theirs), infos)
-        tolerance = max((float(info.quant.scales.max()) for info in infos if info.quant), default=0.0)
-    ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-    if entry.part == "output" and entry.values.dtype.kind == "f" and node.kind != "dequantize":
-        tolerance = max(tolerance, FLOAT_TOLERANCE * np.abs(ours[np.isfinite(ours)]).max(initial=0))
-
-    with np.errstate(invalid="ignore"):
-        is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-        distance = np.where(is_same, 0, np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf))
-    differs = distance > tolerance
-    position = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape))) if differs.any() else None
-    return LayerDifference(
-        index=entry.layer,
-        kind=node.kind,
-        part=entry.part,
-        size=differs.size,
-        mismatches=int(differs.sum()),
-        max_abs=float(distance.max(initial=0)),
-        first_position=position,
-        in_real_units=counterpart.info is not None,
-    )
+def _run(program: Program, nodes: Sequence[Node], rounding: Rounding, inputs: Values, known: Values) -> Values:
+    """Each node's outputs when it reads the `known` tensors in place of its own."""
+    results: dict[int, ArrayLike] = {}
+    for node in nodes:
+        results |= run_node(program, node, rounding, {**inputs, **results, **known})
+    return results

@@ -1,15 +1,17 @@
 """What `compare` reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
 
-from acl_jax.core.display import html_table, html_text
+from acl_jax.core.display import html_table, html_text, plain
 
 
 @dataclass(frozen=True)
 class LayerDifference:
     """How one layer differs, in the first of its `part`s that does: "input", "weights", "bias", "acc" or "output".
 
-    `max_abs` is in stored units, or in real ones if the two sides store the tensor differently.
+    `first_values` are ours and the other side's at `first_position`. They and `max_abs` are in stored units, or in real
+    ones if the two sides store the tensor differently. `file` is the file that was compared, if there is one.
     """
 
     index: int
@@ -20,6 +22,8 @@ class LayerDifference:
     max_abs: float
     first_position: tuple[int, ...] | None
     in_real_units: bool
+    first_values: tuple[float, float] | None = None
+    file: str | None = None
 
     def __str__(self) -> str:
         layer = f"layer {self.index} ({self.kind})"
@@ -36,10 +40,14 @@ class Comparison:
     """The `layers` that both sides have, in running order.
 
     `matching_roundings` are those that would have given the other side's values at the `first` difference.
+    `not_compared` has the indices of the layers whose output the other side lacks, and `skipped` the reason why each
+    file that was left out was.
     """
 
     layers: tuple[LayerDifference, ...]
     matching_roundings: tuple[str, ...] = ()
+    not_compared: tuple[int, ...] = ()
+    skipped: dict[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def first(self) -> LayerDifference | None:
@@ -55,13 +63,24 @@ class Comparison:
         return self.ok
 
     def __repr__(self) -> str:
-        if self.ok:
-            return f"No difference in the {len(self.layers)} layers compared."
+        lines = self._findings()
+        if count := len(self.not_compared):
+            lines.append(
+                f"Not compared: the output of {count:,} layer{'s' * (count > 1)} ({_runs(self.not_compared)})."
+            )
+        return "\n".join(lines + [f"Skipped {plain(file)}: {reason}." for file, reason in self.skipped.items()])
+
+    def _findings(self) -> list[str]:
+        if (first := self.first) is None:
+            return [f"No difference in the {len(self.layers)} layers compared."]
         differing = sum(layer.mismatches > 0 for layer in self.layers)
-        lines = [f"{differing} of the {len(self.layers)} layers compared differ.", f"The first is {self.first}."]
+        lines = [f"{differing} of the {len(self.layers)} layers compared differ.", f"The first is {first}."]
+        if first.first_values:
+            ours, theirs = (f"{value:.9g}" if isinstance(value, float) else value for value in first.first_values)
+            lines.append(f"There this model has {ours}, and {plain(first.file or 'the other side')} has {theirs}.")
         if self.matching_roundings:
             lines.append(f"It would match with the rounding {' or '.join(map(repr, self.matching_roundings))}.")
-        return "\n".join(lines)
+        return lines
 
     def _repr_html_(self) -> str:
         rows = [
@@ -71,6 +90,12 @@ class Comparison:
         ]
         header = ("layer", "kind", "part", "values that differ", "by up to", "first at")
         return html_table(repr(self), rows, header) if rows else html_text(repr(self))
+
+
+def _runs(indices: tuple[int, ...]) -> str:
+    """As in "0, 2-5"."""
+    runs = [[index for _, index in run] for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _largest_error(layer: LayerDifference) -> str:

@@ -1,24 +1,23 @@
 """The other side of a comparison: what LiteRT, another model or a device has for a model's tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.extras import import_extra
+from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
 from acl_jax.graph.ir import Graph, Node
-from acl_jax.model.inputs import takes_any_batch
 from acl_jax.model.model import Model, compiled_graph
 from acl_jax.tflite.exporter import to_record
 from acl_jax.tflite.records import ModelRecord
 from acl_jax.tflite.source import updated_source
 from acl_jax.tflite.writer import write
-from acl_jax.workflows.dump import FILE_NAME, Entry, read_manifest
-from acl_jax.workflows.tensor_files import read_tensor
+from acl_jax.workflows.captures import Capture
+from acl_jax.workflows.entries import Batch, Entry, Piece
 
 _CONVERSIONS = ("quantize", "dequantize")
 
@@ -27,31 +26,27 @@ class Counterpart(NamedTuple):
     stem: str  # Of our entry.
     values: np.ndarray
     info: TensorInfo | None = None  # If they are stored with another type or quantization than ours.
+    file: str | None = None
 
 
-def from_folder(folder: Path, ours: Sequence[Entry]) -> list[Counterpart]:
-    """Multipliers and shifts are passed over, since each runtime holds them in a form of its own."""
-    read_manifest(folder)  # For its check of the version.
-    by_stem = {entry.stem: entry for entry in ours}
-    try:
-        paths = sorted(path for path in folder.iterdir() if FILE_NAME.fullmatch(path.name))
-    except OSError as error:
-        raise ValidationError(f"cannot read {folder}: {error.strerror}") from None
-    example = next((f"{entry.stem}.bin" for entry in ours if entry.part == "output"), None)
-    if strays := [path.name for path in paths if path.stem not in by_stem]:
-        raise ValidationError(f"{folder} has {strays[0]}, which matches no tensor of this model; {example} would")
-    paths = [path for path in paths if by_stem[path.stem].part not in ("multiplier", "shift")]
-    require(
-        any(by_stem[path.stem].part != "input" for path in paths),
-        f"no file in {folder} matches a layer of this model; name them as `acl-jax dump` does, such as {example}",
-    )
-    return [Counterpart(path.stem, read_tensor(path, by_stem[path.stem].values)) for path in paths]
+Side = Callable[[Piece, Sequence[Entry]], list[Counterpart]]  # Theirs for a piece, given ours.
 
 
-def from_litert(model: Model, inputs: Sequence[Any], ours: Sequence[Entry]) -> list[Counterpart]:
+def from_files(captures: Sequence[Capture], batch: Batch) -> Side:
+    def read(piece: Piece, ours: Sequence[Entry]) -> list[Counterpart]:
+        by_stem, found = {entry.stem: entry for entry in ours}, []
+        for stem, file, stored in captures:
+            entry = by_stem[stem]
+            values = stored.read(batch.place(piece, entry)[0], entry.values.size)
+            found.append(Counterpart(stem, values.reshape(entry.values.shape), file=file))
+        return found
+
+    return read
+
+
+def from_litert(model: Model) -> Side:
     litert = import_extra("ai_edge_litert.interpreter", "litert")
     compiled = compiled_graph(model)
-    outputs = [entry for entry in ours if entry.part == "output"]
     record, indices = _as_file(compiled.source)
     try:
         interpreter = litert.Interpreter(
@@ -63,21 +58,23 @@ def from_litert(model: Model, inputs: Sequence[Any], ours: Sequence[Entry]) -> l
     except (RuntimeError, ValueError) as error:
         raise ValidationError(f"LiteRT cannot run this model: {error}") from None
 
-    # The interpreter runs one sample at a time.
-    samples = len(inputs[0]) if takes_any_batch(model.inputs) else 1
-    results: dict[str, list[np.ndarray]] = {entry.stem: [] for entry in outputs}
-    for index in range(samples):
-        for details, batch in zip(interpreter.get_input_details(), inputs, strict=True):
-            sample = batch if samples == 1 else batch[index : index + 1]
-            interpreter.set_tensor(details["index"], np.asarray(sample, details["dtype"]))
-        interpreter.invoke()
-        for entry in outputs:
-            if index == 0 or entry.tensor in compiled.unoptimized.per_sample:
-                results[entry.stem].append(interpreter.get_tensor(indices[entry.tensor]).ravel())
-    return [Counterpart(e.stem, np.concatenate(results[e.stem]).reshape(e.values.shape)) for e in outputs]
+    def run(piece: Piece, ours: Sequence[Entry]) -> list[Counterpart]:
+        outputs = {entry.tensor: entry for entry in ours if entry.part == "output" and entry.tensor is not None}
+        results: dict[int, list[np.ndarray]] = {tensor: [] for tensor in outputs}
+        for index in range(piece.samples):  # The interpreter runs one sample at a time.
+            for details, batch in zip(interpreter.get_input_details(), piece.inputs, strict=True):
+                sample = batch if piece.samples == 1 else batch[index : index + 1]
+                interpreter.set_tensor(details["index"], np.asarray(sample, details["dtype"]))
+            interpreter.invoke()
+            for tensor in outputs:
+                if index == 0 or tensor in compiled.unoptimized.per_sample:
+                    results[tensor].append(interpreter.get_tensor(indices[tensor]).ravel())
+        return [Counterpart(e.stem, np.concatenate(results[t]).reshape(e.values.shape)) for t, e in outputs.items()]
+
+    return run
 
 
-def _as_file(graph: Graph) -> tuple[ModelRecord, dict[Any, int]]:
+def _as_file(graph: Graph) -> tuple[ModelRecord, dict[int, int]]:
     """(a file that computes every tensor of the graph, the index that each has in it)."""
     tensors = tuple(tensor for node in graph.nodes for tensor in node.outputs)
     if isinstance(graph.source, ModelRecord) and (record := updated_source(graph)):
@@ -87,24 +84,28 @@ def _as_file(graph: Graph) -> tuple[ModelRecord, dict[Any, int]]:
     return record, dict(zip(tensors, record.outputs, strict=True))
 
 
-def from_model(model: Model, other: Model, inputs: Sequence[Any], ours: Sequence[Entry]) -> list[Counterpart]:
+def from_model(model: Model, other: Model) -> Side:
     """The other model gets the same real inputs."""
     graph, other_graph = compiled_graph(model).source, compiled_graph(other).source
     for role in ("inputs", "outputs"):
         shapes, other_shapes = ([info.shape for info in getattr(side, role)] for side in (model, other))
         require(shapes == other_shapes, f"the other model's {role} must have the shapes {shapes}, got {other_shapes}")
-    values = other.activations(*map(convert, inputs, model.inputs, other.inputs))
     pairs = _paired_tensors(graph, other_graph)
-    found = []
-    for entry in ours:
-        if entry.part == "output" and entry.tensor in pairs and (twin := pairs[entry.tensor]) in values:
-            info = other_graph.tensors[twin]
-            is_alike = _storage(info) == _storage(graph.tensors[entry.tensor])
-            found.append(Counterpart(entry.stem, np.asarray(values[twin]), None if is_alike else info))
-    return found
+
+    def run(piece: Piece, ours: Sequence[Entry]) -> list[Counterpart]:
+        values = other.activations(*map(convert, piece.inputs, model.inputs, other.inputs))
+        found = []
+        for entry in ours:
+            if entry.part == "output" and entry.tensor in pairs and (twin := pairs[entry.tensor]) in values:
+                info = other_graph.tensors[twin]
+                is_alike = _storage(info) == _storage(graph.tensors[entry.tensor])
+                found.append(Counterpart(entry.stem, np.asarray(values[twin]), None if is_alike else info))
+        return found
+
+    return run
 
 
-def convert(values: Any, source: TensorInfo, target: TensorInfo) -> np.ndarray:
+def convert(values: np.ndarray, source: TensorInfo, target: TensorInfo) -> np.ndarray:
     """The same real values, as `target` stores them."""
     if _storage(source) == _storage(target):
         return values
@@ -116,7 +117,7 @@ def convert(values: Any, source: TensorInfo, target: TensorInfo) -> np.ndarray:
     return target.quantize(real) if target.quant else real.astype(target.dtype)
 
 
-def _storage(info: TensorInfo) -> tuple[Any, ...]:
+def _storage(info: TensorInfo) -> tuple[np.dtype, Quantization | None]:
     return info.dtype, info.quant
 
 
@@ -134,13 +135,13 @@ def _paired_tensors(ours: Graph, theirs: Graph) -> dict[int, int]:
     return pairs | dict(zip(ours.outputs, theirs.outputs, strict=True))
 
 
-def _outline(graph: Graph, skipped: tuple[str, ...]) -> dict[Node, Any]:
+def _outline(graph: Graph, skipped: tuple[str, ...]) -> dict[Node, tuple[str, list[tuple[int, ...]]]]:
     nodes = (node for node in graph.nodes if node.kind not in skipped)
     return {node: (node.kind, [graph.tensors[tensor].shape for tensor in node.outputs]) for node in nodes}
 
 
-def _uniquely_named(graph: Graph) -> dict[Any, int]:
-    found: dict[Any, list[int]] = {}
+def _uniquely_named(graph: Graph) -> dict[tuple[str, tuple[int, ...]], int]:
+    found: dict[tuple[str, tuple[int, ...]], list[int]] = {}
     for tensor in (tensor for node in graph.nodes for tensor in node.outputs):
         if name := graph.tensors[tensor].name:
             found.setdefault((name, graph.tensors[tensor].shape), []).append(tensor)

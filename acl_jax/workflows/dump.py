@@ -3,82 +3,51 @@
 import json
 import math
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from acl_jax.core.activation import as_activation
 from acl_jax.core.arguments import one_of
 from acl_jax.core.errors import ValidationError, require
-from acl_jax.core.files import atomic_folder
+from acl_jax.core.files import atomic_folder, contents
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.ir import Graph, Node
+from acl_jax.graph.ir import Node
 from acl_jax.graph.kernel import Kernel
+from acl_jax.model.inputs import checked_inputs
 from acl_jax.model.layers import LayerRecord, weighted_layer
 from acl_jax.model.model import Model, compiled_graph
-from acl_jax.model.nodes import weights_and_bias
+from acl_jax.workflows.entries import Batch, entries
 from acl_jax.workflows.tensor_files import FORMATS, write_tensor
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-FILE_NAME = re.compile(rf"(op\d{{3,}}_t\d+\.\w+|input_\d+)\.({'|'.join(FORMATS)})")
 
 
-class Entry(NamedTuple):
-    """One file of a dump."""
-
-    stem: str
-    layer: int
-    part: str  # "input", "constant", "weights", "bias", "multiplier", "shift", "acc" or "output".
-    tensor: int | None  # Its index, if it is a tensor of the graph.
-    values: np.ndarray
-
-
-def entries(graph: Graph, records: Sequence[LayerRecord]) -> Iterator[Entry]:
-    """Every file, in the order in which its values are needed. An input belongs to the first layer that reads it."""
-    unread = {tensor: position for position, tensor in enumerate(graph.inputs)}
-    for node, record in zip(graph.nodes, records, strict=True):
-        prefix = f"op{record.index:03}_t{node.outputs[0]}"
-        operands = list(zip(node.inputs, record.inputs, strict=False))
-        parameters = list(zip(weights_and_bias(node), (record.weights, record.bias), strict=True))
-        files: list[tuple[str, str, int | None, Any]] = []
-        for position, (tensor, values) in enumerate(operands + parameters):
-            if tensor in unread:
-                files.append((f"input_{unread.pop(tensor)}", "input", tensor, values))
-            elif tensor in graph.constants and position < len(operands):
-                files.append((f"{prefix}.constant{position}", "constant", tensor, values))
-        files += [(f"{prefix}.{part}", part, *pair) for part, pair in zip(("weights", "bias"), parameters, strict=True)]
-        for part, values in (("multiplier", record.multiplier), ("shift", record.shift), ("acc", record.accumulator)):
-            files.append((f"{prefix}.{part}", part, None, values))
-        for tensor, values in zip(node.outputs, record.outputs, strict=True):
-            files.append((f"op{record.index:03}_t{tensor}.output", "output", tensor, values))
-
-        for stem, part, tensor, values in files:
-            if values is not None:  # int64 values come from JAX as int32, but a dump has the file's types.
-                dtype = None if tensor is None else graph.tensors[tensor].dtype
-                yield Entry(stem, record.index, part, tensor, np.asarray(values, dtype))
-
-
-def write_dump(model: Model, inputs: Sequence[Any], folder: str | os.PathLike[str], extension: str) -> dict[str, Any]:
+def write_dump(
+    model: Model, inputs: Sequence[np.ndarray], folder: str | os.PathLike[str], extension: str
+) -> dict[str, Any]:
     """Write all of a dump or nothing, and give its manifest. It may take the place of an earlier one."""
     one_of("format", extension, FORMATS)
     compiled = compiled_graph(model)
-    graph = compiled.source
+    graph, batch = compiled.source, Batch(model, checked_inputs(inputs, model.inputs))
     with atomic_folder(folder, replace=_is_only_a_dump(Path(folder))) as draft:
-        records = model.layers(*inputs)
-        layers = list(map(_describe_layer, graph.nodes, compiled.unoptimized.kernels, records))
+        for piece in batch.pieces():
+            for entry in entries(graph, model.layers(*piece.inputs)):
+                start, given = batch.place(piece, entry)
+                if given < entry.values.size or not piece.first:
+                    path, shape = draft / f"{entry.stem}.{extension}", batch.outline[entry.stem].values.shape
+                    write_tensor(path, entry.values.ravel()[given:], shape, start + given)
+        layers = list(map(_describe_layer, graph.nodes, compiled.unoptimized.kernels, batch.records))
         tensors: dict[str, Any] = {}
-        for entry in entries(graph, records):
-            name = f"{entry.stem}.{extension}"
-            write_tensor(draft / name, entry.values)
-            file = {"file": name, "dtype": entry.values.dtype.name, "shape": list(entry.values.shape)}
-            layers[entry.layer]["files"].append({"part": entry.part, **file})
-            if entry.tensor is not None:
-                tensors.setdefault(str(entry.tensor), file | _describe_tensor(graph.tensors[entry.tensor]))
+        for stem, layer, part, tensor, values in batch.outline.values():
+            file = {"file": f"{stem}.{extension}", "dtype": values.dtype.name, "shape": list(values.shape)}
+            layers[layer]["files"].append({"part": part, **file})
+            if tensor is not None:
+                tensors.setdefault(str(tensor), file | _describe_tensor(graph.tensors[tensor]))
         manifest = {
             "format_version": FORMAT_VERSION,
             "format": extension,
@@ -113,7 +82,7 @@ def _is_only_a_dump(folder: Path) -> bool:
     try:
         manifest = read_manifest(folder) or {}
         listed = {MANIFEST, *(file["file"] for layer in manifest["layers"] for file in layer["files"])}
-        return all(path.name in listed and path.is_file() for path in folder.iterdir())
+        return all(path.name in listed and path.is_file() for path in contents(folder))
     except (OSError, KeyError, TypeError, ValidationError):
         return False
 

@@ -1,29 +1,29 @@
-"""The command line's INPUT: an image, .npy, .npz or raw .bin file as the arrays that a model takes."""
+"""The command line's INPUT: an image, an array in any of its forms, or a dump, as the arrays that a model takes."""
 
-import math
+import io
 import zipfile
 import zlib
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, NamedTuple
 
 import numpy as np
-from numpy.lib import format as npy
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.limits import MAX_ARRAY_BYTES
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.model.inputs import takes_any_batch
+from acl_jax.workflows import npy
 from acl_jax.workflows.decoding import has_image_contents
 from acl_jax.workflows.images import ImageReader, ImageRecipe
+from acl_jax.workflows.tensor_files import RAW_SUFFIXES, SUFFIXES
+from acl_jax.workflows.tensor_text import TEXT_SUFFIXES, decode_values
 
 _ZIP_MAGIC = b"PK"
 _PICKLE_MAGIC = b"\x80"
-_RAW_SUFFIXES = (".bin", ".raw")
-_DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (*npy.DAMAGE, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 class Inputs(NamedTuple):
@@ -34,7 +34,7 @@ class Inputs(NamedTuple):
 class InputReader:
     """Reads a sample or a batch from each file, on any thread.
 
-    Only a raw file is known by its extension. Arrays are never converted or unpickled.
+    Only raw values and text are known by their extension. Arrays are never converted or unpickled.
     """
 
     def __init__(self, infos: Sequence[TensorInfo], recipe: ImageRecipe) -> None:
@@ -42,6 +42,8 @@ class InputReader:
 
     def __call__(self, path: Path) -> Inputs:
         try:
+            if path.is_dir():
+                return Inputs(_read_folder(path, self._infos))
             if (arrays := _read_arrays(path, self._infos)) is not None:
                 return Inputs(arrays)
             reader = self._image_reader
@@ -63,22 +65,37 @@ class InputReader:
 
 def _read_arrays(path: Path, infos: Sequence[TensorInfo]) -> list[np.ndarray] | None:
     """None if the file can only be an image."""
-    require(path.is_file() or path.is_dir() or not path.exists(), "it is a pipe or a device; give a file")
+    require(path.is_file() or not path.exists(), "it is a pipe or a device; give a file")
     any_batch, size = takes_any_batch(infos), path.stat().st_size
     with path.open("rb") as file:
-        start = file.read(len(npy.MAGIC_PREFIX))
+        start = file.read(len(npy.MAGIC))
         file.seek(0)
         require(start, "it is empty")
-        if start == npy.MAGIC_PREFIX:
+        if start == npy.MAGIC:
             return [_read_npy(file, size, _only_input(infos), any_batch)]
-        if path.suffix.lower() in _RAW_SUFFIXES:
+        if path.suffix.lower() in RAW_SUFFIXES:
             return [_read_raw(file, size, _only_input(infos), any_batch)]
         if start.startswith(_ZIP_MAGIC):
             return _read_npz(file, infos, any_batch)
     require(not start.startswith(_PICKLE_MAGIC), "it is a pickle, which is never loaded; write the array with np.save")
     if path.suffix.lower() in (".npy", ".npz"):
         require(has_image_contents(path), "it is not a NumPy file; write it with np.save, or name raw values .bin")
+    if path.suffix.lower() in TEXT_SUFFIXES and not has_image_contents(path):
+        return [_read_text(path, _only_input(infos), any_batch)]
     return None
+
+
+def _read_folder(folder: Path, infos: Sequence[TensorInfo]) -> list[np.ndarray]:
+    """The inputs of a dump."""
+    arrays = []
+    for index, info in enumerate(infos):
+        paths = sorted(path for path in folder.glob(f"input_{index}.*") if path.suffix.lower() in SUFFIXES)
+        require(paths, f"it is a directory without a dump's input_{index}; give the files in it instead")
+        require(len(paths) == 1, f"it has both {paths[0].name} and {paths[-1].name}; give one of them")
+        found = _read_arrays(paths[0], [info]) or []
+        require(found, f"{paths[0].name} must be an array, not an image")
+        arrays += found
+    return _of_one_length(arrays, takes_any_batch(infos))
 
 
 def _only_input(infos: Sequence[TensorInfo]) -> TensorInfo:
@@ -86,13 +103,28 @@ def _only_input(infos: Sequence[TensorInfo]) -> TensorInfo:
     return infos[0]
 
 
-def _read_raw(file: IO[bytes], size: int, info: TensorInfo, any_batch: bool) -> np.ndarray:
+def _read_text(path: Path, info: TensorInfo, any_batch: bool) -> np.ndarray:
+    raw = io.BytesIO()
+    try:
+        decode_values(path, info.dtype, partial(_check_raw_size, info, any_batch), raw)
+    except ValidationError as error:
+        raise ValidationError(f"it is not a JPEG, PNG or other image, and as text, {error}") from None
+    size = raw.tell()
+    raw.seek(0)
+    return _read_raw(raw, size, info, any_batch)
+
+
+def _check_raw_size(info: TensorInfo, any_batch: bool, size: int) -> None:
     each = info.size * info.dtype.itemsize
     require(
-        size == each or (any_batch and each and size % each == 0),
+        size == each or (any_batch and each and size and size % each == 0),
         f"it has {size:,} bytes, but {info.summary()} needs {each:,}{' for each sample' if any_batch else ''}",
     )
     _check_size(size)
+
+
+def _read_raw(file: IO[bytes], size: int, info: TensorInfo, any_batch: bool) -> np.ndarray:
+    _check_raw_size(info, any_batch, size)
     values = np.frombuffer(file.read(), info.dtype.newbyteorder("<")).astype(info.dtype, copy=False)
     return values.reshape((-1, *info.shape[1:]) if any_batch else info.shape)
 
@@ -108,6 +140,10 @@ def _read_npz(file: IO[bytes], infos: Sequence[TensorInfo], any_batch: bool) -> 
         for name, info in zip(names, infos, strict=True):
             with archive.open(members[name]) as member:
                 arrays.append(_read_npy(member, members[name].file_size, info, any_batch, name))
+    return _of_one_length(arrays, any_batch)
+
+
+def _of_one_length(arrays: list[np.ndarray], any_batch: bool) -> list[np.ndarray]:
     if any_batch:
         counts = [len(array) for array in arrays]
         require(len(set(counts)) == 1, f"its arrays must have the same number of samples, got {counts}")
@@ -115,19 +151,16 @@ def _read_npz(file: IO[bytes], infos: Sequence[TensorInfo], any_batch: bool) -> 
 
 
 def _read_npy(file: IO[bytes], size: int, info: TensorInfo, any_batch: bool, name: str = "the array") -> np.ndarray:
-    """The header is checked first, so nothing is allocated for an array that would be refused."""
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    header = npy.read_header(file)
+    dtype = header.dtype
     require(not dtype.hasobject, f"{name} holds Python objects, which are never unpickled; save {info.dtype} values")
     if dtype.newbyteorder("=") != info.dtype:
         cure = "model.inputs[i].quantize(x)" if info.quant and dtype.kind == "f" else f"x.astype(np.{info.dtype})"
         raise ValidationError(f"{name} must be {info.dtype}, got {dtype.name}; arrays are never converted: save {cure}")
-    batch_shape = _with_batch_axis(shape, info, any_batch, name)
-    needed, left = math.prod(shape) * dtype.itemsize, size - file.tell()
-    require(needed <= left, f"{name} is cut short: it has {left:,} of its {needed:,} bytes")
-    _check_size(needed)
-    file.seek(0)
-    return np.asarray(npy.read_array(file, allow_pickle=False), info.dtype, order="C").reshape(batch_shape)
+    batch_shape = _with_batch_axis(header.shape, info, any_batch, name)
+    header.require_values(size - file.tell(), name)
+    _check_size(header.nbytes)
+    return np.asarray(npy.read_values(file, header), info.dtype, order="C").reshape(batch_shape)
 
 
 def _with_batch_axis(shape: tuple[int, ...], info: TensorInfo, any_batch: bool, name: str) -> tuple[int, ...]:

@@ -1,123 +1,161 @@
-"""One tensor in one file, in each of a dump's formats. All are in C order, and the binary ones little-endian."""
+"""One tensor in one file, written or read a part at a time. Values are in C order, and binary ones little-endian."""
 
 import io
-import re
-from collections.abc import Callable
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from tokenize import TokenError
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib import format as npy
+from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 
 from acl_jax.core.errors import ValidationError, require
+from acl_jax.workflows import npy
+from acl_jax.workflows.tensor_text import TEXT_SUFFIXES, decode_values, in_c
+
+RAW_SUFFIXES = (".bin", ".raw")
+SUFFIXES = (".npy", *RAW_SUFFIXES, *TEXT_SUFFIXES)  # Of the files that can be read.
 
 _C_VALUES_A_LINE = 16
 _MOST_BYTES_A_VALUE = 256  # Generous even for text with comments; a larger file is refused unread.
-_COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+
+Shape = tuple[int, ...]
 
 
 class Format(NamedTuple):
-    encode: Callable[[np.ndarray, str], bytes]  # (values, a C identifier)
-    decode: Callable[[bytes, np.dtype], np.ndarray]
+    """How a dump writes a tensor."""
+
+    body: Callable[[np.ndarray], bytes]
+    head: Callable[[np.dtype, Shape, str], bytes] = lambda dtype, shape, identifier: b""
+    tail: bytes = b""
 
 
-def write_tensor(path: Path, values: np.ndarray) -> None:
-    """The extension gives the format."""
-    little_endian = values.astype(values.dtype.newbyteorder("<"), order="C")
-    path.write_bytes(FORMATS[path.suffix[1:]].encode(little_endian, path.stem.replace(".", "_")))
+def write_tensor(path: Path, values: np.ndarray, shape: Shape | None = None, start: int = 0) -> None:
+    """Write a tensor in the extension's format; or, of one with this `shape`, the next values from position `start`."""
+    body, head, tail = FORMATS[path.suffix[1:]]
+    shape = values.shape if shape is None else shape
+    flat = values.astype(values.dtype.newbyteorder("<"), copy=False).ravel()
+    with path.open("ab" if start else "wb") as file:
+        if not start:
+            file.write(head(flat.dtype, shape, path.stem.replace(".", "_")))
+        if flat.size:
+            file.write(body(flat))
+            file.write(tail if start + flat.size == math.prod(shape) else b"")
 
 
-def read_tensor(path: Path, like: np.ndarray) -> np.ndarray:
-    """The values in a file, which must be as many as `like`'s, in its shape."""
-    wanted = f"{like.dtype}{list(like.shape)}"
-    try:
+class StoredTensor(NamedTuple):
+    """Where a tensor's raw values are on disk."""
+
+    path: Path
+    offset: int
+    dtype: np.dtype
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        with _naming(self.path):
+            values = np.fromfile(self.path, self.dtype, count, offset=self.offset + start * self.dtype.itemsize)
+            require(values.size == count, "it was shortened while it was being read")
+        return values.astype(self.dtype.newbyteorder("="), copy=False)
+
+
+def open_tensor(path: Path, like: np.ndarray, scratch: Path) -> StoredTensor:
+    """A file that must have as many values as `like`, of its type. If they need decoding, they go to `scratch`."""
+    dtype = like.dtype.newbyteorder("<")
+    with _naming(path):
         require(path.is_file(), "it is not a regular file")
         size = path.stat().st_size
-        require(size <= _MOST_BYTES_A_VALUE * like.size + 2**16, f"its size of {size:,} bytes is wrong for {wanted}")
-        values = FORMATS[path.suffix[1:]].decode(path.read_bytes(), like.dtype.newbyteorder("<"))
-        require(values.size == like.size, f"wrong size: it has {values.size:,} values, but {wanted} has {like.size:,}")
+        is_plausible = size <= _MOST_BYTES_A_VALUE * like.size + 2**16
+        require(is_plausible, f"its size of {size:,} bytes is wrong for {_summary(like)}")
+        with path.open("rb") as file:
+            is_npy = file.read(len(npy.MAGIC)) == npy.MAGIC
+        if is_npy or path.suffix.lower() == ".npy":
+            return _open_npy(path, like, scratch)
+        if path.suffix.lower() in RAW_SUFFIXES:
+            _check_size(like, size)
+            return StoredTensor(path, 0, dtype)
+        with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as raw:
+            decode_values(path, dtype, partial(_check_size, like), raw)
+        return StoredTensor(Path(raw.name), 0, dtype)
+
+
+def _open_npy(path: Path, like: np.ndarray, scratch: Path) -> StoredTensor:
+    with path.open("rb") as file:
+        try:
+            header = npy.read_header(file)
+        except npy.DAMAGE:
+            raise ValidationError(f"it does not hold {like.dtype} values as np.save writes them") from None
+        require(header.dtype.newbyteorder("=") == like.dtype, f"it must be {like.dtype}, got {header.dtype.name}")
+        _check_size(like, header.nbytes)
         # Axes of length 1 do not change the order, but any other difference is a sign of another layout.
-        is_alike = values.ndim == 1 or values.squeeze().shape == like.squeeze().shape
-        require(is_alike, f"it must be flat or {wanted}, got shape {values.shape}")
+        axes = tuple(length for length in header.shape if length != 1)
+        is_alike = len(header.shape) == 1 or axes == like.squeeze().shape
+        require(is_alike, f"it must be flat or {_summary(like)}, got shape {header.shape}")
+        header.require_values(path.stat().st_size - file.tell(), "it")
+        if not header.is_fortran:
+            return StoredTensor(path, file.tell(), header.dtype)
+        with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as raw:
+            raw.write(npy.read_values(file, header).tobytes())
+        return StoredTensor(Path(raw.name), 0, header.dtype)
+
+
+def _check_size(like: np.ndarray, size: int) -> None:
+    count, rest = divmod(size, like.itemsize)
+    require(not rest, f"wrong size: {size:,} bytes are not whole {like.dtype} values")
+    require(count == like.size, f"wrong size: it has {count:,} values, but {_summary(like)} has {like.size:,}")
+
+
+def _summary(like: np.ndarray) -> str:
+    return f"{like.dtype}{list(like.shape)}"
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ValidationError(f"cannot read {path}: {error.strerror}") from None
     except ValidationError as error:
         raise ValidationError(f"{path}: {error}") from None
-    except (ValueError, OverflowError, EOFError, SyntaxError, TokenError) as error:
-        raise ValidationError(f"{path}: it does not hold {like.dtype} values ({error})") from None
-    return values.reshape(like.shape)
 
 
-def _bits(dtype: np.dtype) -> np.dtype:
-    return np.dtype(f"<u{dtype.itemsize}")
-
-
-def _to_npy(values: np.ndarray, _: str) -> bytes:
+def _npy_head(dtype: np.dtype, shape: Shape, _: str) -> bytes:
     file = io.BytesIO()
-    np.save(file, values)
+    write_array_header_1_0(file, header_data_from_array_1_0(np.empty(0, dtype)) | {"shape": shape})
     return file.getvalue()
 
 
-def _from_npy(data: bytes, dtype: np.dtype) -> np.ndarray:
-    """The header's shape is not trusted with an allocation."""
-    file = io.BytesIO(data)
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, is_fortran, found = read_header(file)
-    require(found.newbyteorder("<") == dtype, f"it must be {dtype.name}, got {found.name}")
-    return np.frombuffer(data, found, offset=file.tell()).reshape(shape, order="F" if is_fortran else "C")
+def _hex_body(flat: np.ndarray) -> bytes:
+    big_endian = flat.astype(flat.dtype.newbyteorder(">")).tobytes()
+    return (big_endian.hex("\n", flat.itemsize) + "\n").encode()
 
 
-def _from_bin(data: bytes, dtype: np.dtype) -> np.ndarray:
-    require(len(data) % dtype.itemsize == 0, f"wrong size: {len(data):,} bytes are not whole {dtype.name} values")
-    return np.frombuffer(data, dtype)
-
-
-def _to_hex(values: np.ndarray, _: str) -> bytes:
-    big_endian = values.astype(values.dtype.newbyteorder(">")).tobytes()
-    return (big_endian.hex("\n", values.itemsize) + "\n").encode()
-
-
-def _from_hex(data: bytes, dtype: np.dtype) -> np.ndarray:
-    """`$writememh` adds comments."""
-    words = _COMMENTS.sub(" ", data.decode()).split()
-    return np.array([int(word, 16) for word in words], _bits(dtype)).view(dtype)
-
-
-def _in_c(dtype: np.dtype) -> np.dtype:
-    """C has no portable half float, so those and booleans are written as their bits."""
-    return dtype if dtype.kind in "iu" or dtype == np.float32 else _bits(dtype)
-
-
-def _to_c(values: np.ndarray, name: str) -> bytes:
-    flat = values.ravel().view(_in_c(values.dtype))
-    is_float = flat.dtype.kind == "f"
-    literals = list(map(_float_literal if is_float else str, flat.tolist()))
-    rows = (literals[start : start + _C_VALUES_A_LINE] for start in range(0, flat.size, _C_VALUES_A_LINE))
+def _c_head(dtype: np.dtype, shape: Shape, identifier: str) -> bytes:
+    size, is_float = math.prod(shape), in_c(dtype).kind == "f"
     lines = [
-        f"/* {values.dtype.name}{list(values.shape)} */",
+        f"/* {dtype.name}{list(shape)} */",
         f"#include <{'math' if is_float else 'stdint'}.h>",
-        f"const {'float' if is_float else f'{flat.dtype.name}_t'} {name}[{max(flat.size, 1)}]",
+        f"const {'float' if is_float else f'{in_c(dtype).name}_t'} {identifier}[{max(size, 1)}]",
     ]
-    body = " = {\n" + "".join(f"  {', '.join(row)},\n" for row in rows) + "}" if flat.size else ""
-    return ("\n".join(lines) + body + ";\n").encode()
+    return ("\n".join(lines) + (" = {\n" if size else ";\n")).encode()
+
+
+def _c_body(flat: np.ndarray) -> bytes:
+    flat = flat.view(in_c(flat.dtype))
+    literal = _float_literal if flat.dtype.kind == "f" else str
+    rows = (flat[start : start + _C_VALUES_A_LINE].tolist() for start in range(0, flat.size, _C_VALUES_A_LINE))
+    return "".join(f"  {', '.join(map(literal, row))},\n" for row in rows).encode()
 
 
 def _float_literal(value: float) -> str:
     """Nine digits identify a float32."""
-    return f"{value:.8e}f" if np.isfinite(value) else str(value).replace("inf", "infinity").upper()
-
-
-def _from_c(data: bytes, dtype: np.dtype) -> np.ndarray:
-    _, _, initializer = _COMMENTS.sub(" ", data.decode()).partition("{")
-    words = initializer.partition("}")[0].replace(",", " ").split()
-    values = [float(word.removesuffix("f")) if dtype == np.float32 else int(word, 0) for word in words]
-    return np.array(values, _in_c(dtype)).view(dtype)
+    return f"{value:.8e}f" if math.isfinite(value) else str(value).replace("inf", "infinity").upper()
 
 
 FORMATS = {
-    "npy": Format(_to_npy, _from_npy),
-    "bin": Format(lambda values, _: values.tobytes(), _from_bin),
-    "hex": Format(_to_hex, _from_hex),
-    "c": Format(_to_c, _from_c),
+    "npy": Format(np.ndarray.tobytes, _npy_head),
+    "bin": Format(np.ndarray.tobytes),
+    "hex": Format(_hex_body),
+    "c": Format(_c_body, _c_head, b"};\n"),
 }

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.limits import MAX_TEXT_BYTES, MIB
@@ -65,6 +65,11 @@ def decode(data: bytes) -> str:
         raise ValidationError(f"line {line} is not Unicode text; save the file as UTF-8") from None
     require("\0" not in text, "it is not a text file")
     return text
+
+
+def open_text(path: Path) -> TextIO:
+    with path.open("rb") as file:
+        return path.open(encoding=json.detect_encoding(file.read(4)), errors="replace")
 
 
 def lines_of(text: str) -> list[Line]:

@@ -7,6 +7,8 @@ from functools import cache
 import numpy as np
 
 import acl_jax as acl
+from acl_jax.core.files import scratch_folder
+from acl_jax.workflows.tensor_files import open_tensor
 from tests.support import oracles
 from tests.support.graphs import Sketch
 from tests.support.oracles import high_multiply, quantized_multiplier, rounded_twice, rounding_shift
@@ -32,6 +34,11 @@ def small_model():
 
 def small_input(samples=2):
     return oracles.random_array(np.random.default_rng(0), (samples, 12, 10, 3), np.int8)
+
+
+def read_tensor(path, like):
+    with scratch_folder() as scratch:
+        return open_tensor(path, like, scratch).read(0, like.size).reshape(like.shape)
 
 
 def recompute(folder):

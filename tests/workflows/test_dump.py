@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import acl_jax as acl
-from acl_jax.workflows import dump
+from acl_jax.workflows import dump, entries
 from acl_jax.workflows.demo import MODEL_PATH, draw_digits
-from acl_jax.workflows.tensor_files import FORMATS, read_tensor, write_tensor
+from acl_jax.workflows.tensor_files import FORMATS, write_tensor
 from tests.support.commands import acl_jax
-from tests.support.dumps import AWKWARD_NAME, load, recompute, small_input, small_model
+from tests.support.dumps import AWKWARD_NAME, load, read_tensor, recompute, small_input, small_model
 
 # Written by the first release. Every later one must read it, so it is never made again.
 VERSION_1 = Path(__file__).with_name("dump_version_1")
@@ -122,10 +122,10 @@ def test_a_failure_leaves_nothing_half_written(tmp_path, monkeypatch, failure):
     dumped(tmp_path / "old", "hex")
     before = contents(tmp_path / "old")
 
-    def fail_late(path, values):
+    def fail_late(path, *arguments):
         if path.name.startswith("op005"):
             raise failure
-        write_tensor(path, values)
+        write_tensor(path, *arguments)
 
     monkeypatch.setattr(dump, "write_tensor", fail_late)
     for name in ("old", "new"):
@@ -141,3 +141,36 @@ def test_the_command_keeps_its_inputs_and_checks_the_format(tmp_path):
     acl_jax("dump", MODEL_PATH, tmp_path / "input_0.npy", "--out-dir", tmp_path).assert_fails("overwrite the input")
     assert acl_jax("dump", MODEL_PATH, "x.npy", "--out-dir", tmp_path / "out", "--format", "csv").code == 2
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+def test_a_batch_in_pieces_gives_the_same_files(tmp_path, monkeypatch, extension):
+    x = small_input(5)
+    whole = dump.write_dump(small_model(), [x], tmp_path / "whole", extension)
+    monkeypatch.setattr(entries, "_VALUES_A_PIECE", 5000)
+    assert [(piece.first, piece.repeated) for piece in entries.Batch(small_model(), [x]).pieces()] == [
+        (0, 0),
+        (2, 0),
+        (3, 1),
+    ]
+    assert dump.write_dump(small_model(), [x], tmp_path / "pieces", extension) == whole
+    for name, data in contents(tmp_path / "whole").items():
+        assert (tmp_path / "pieces" / name).read_bytes().split() == data.split()  # C's lines may break elsewhere.
+
+
+def test_the_working_folder_is_filled_and_not_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for extension in ("hex", "bin"):
+        dumped(Path(), extension)
+        assert {path.suffix for path in Path().iterdir()} == {f".{extension}", ".json"}
+    assert len(recompute(Path())) == 7
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+def test_run_reads_what_dump_wrote(tmp_path, extension):
+    acl.save(small_model(), tmp_path / "model.tflite")
+    dumped(tmp_path / "golden", extension)
+    inputs = tmp_path / "golden", tmp_path / f"golden/input_0.{extension}"
+    assert acl_jax("run", tmp_path / "model.tflite", *inputs, "--out", tmp_path / "y.npz").code == 0
+    with np.load(tmp_path / "y.npz") as saved:
+        np.testing.assert_array_equal(saved["output_0"], np.tile(small_model()(small_input()), (2, 1)))

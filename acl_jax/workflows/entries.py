@@ -1,0 +1,106 @@
+"""The tensors of a model's layers, as `dump` writes and `compare` checks them, for a few samples at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from acl_jax.core.limits import MIB
+from acl_jax.graph.ir import Graph
+from acl_jax.model.activations import running_order
+from acl_jax.model.layers import LayerRecord, describe_layers
+from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.nodes import weights_and_bias
+
+_VALUES_A_PIECE = 4 * MIB  # Of all the layers together. A larger network goes one sample at a time.
+
+
+class Entry(NamedTuple):
+    """One file of a dump."""
+
+    stem: str
+    layer: int
+    part: str  # "input", "constant", "weights", "bias", "multiplier", "shift", "acc" or "output".
+    tensor: int | None  # Its index, if it is a tensor of the graph.
+    values: np.ndarray
+
+
+class Piece(NamedTuple):
+    """Consecutive samples of a batch. The last piece overlaps the one before, so that all share one compilation."""
+
+    inputs: list[np.ndarray]
+    first: int
+    samples: int
+    repeated: int  # How many of its first samples were in the piece before.
+
+
+class Batch:
+    """A model's checked inputs, cut into pieces whose layers fit in a fixed amount of memory."""
+
+    def __init__(self, model: Model, inputs: Sequence[np.ndarray]) -> None:
+        compiled = compiled_graph(model)
+        self._graph, self._program, self._inputs = compiled.source, compiled.unoptimized, inputs
+        self.samples: int = self._program.count_samples(inputs)
+        each = sum(self._graph.tensors[tensor].size for tensor in self._program.per_sample)
+        self._most = max(_VALUES_A_PIECE // max(each, 1), 1)
+
+        # Blanks take no memory, and let files be checked before anything is compiled.
+        blanks = {
+            tensor: self._blank(tensor, self._graph.tensors[tensor].dtype) for tensor in running_order(self._graph)
+        }
+        sums = {index: self._blank(node.outputs[0], np.dtype(np.int32)) for index, node in enumerate(self._graph.nodes)}
+        self.records = describe_layers(self._program, blanks, sums)
+        # Every entry, in the shape that it has for the whole batch. Only constants have their values.
+        self.outline = {entry.stem: entry for entry in entries(self._graph, self.records)}
+
+    @property
+    def is_one_piece(self) -> bool:
+        return self.samples <= self._most
+
+    def pieces(self) -> Iterator[Piece]:
+        if self.is_one_piece:
+            yield Piece(list(self._inputs), 0, self.samples, 0)
+            return
+        for start in range(0, self.samples, self._most):
+            first = min(start, self.samples - self._most)
+            yield Piece([x[first : first + self._most] for x in self._inputs], first, self._most, start - first)
+
+    def place(self, piece: Piece, entry: Entry) -> tuple[int, int]:
+        """Where a piece's values start in the flattened whole, and how many of them an earlier piece has given."""
+        tensor = self._graph.nodes[entry.layer].outputs[0] if entry.part == "acc" else entry.tensor
+        if tensor not in self._program.per_sample:
+            return 0, entry.values.size if piece.first else 0
+        each = entry.values.size // max(piece.samples, 1)
+        return piece.first * each, piece.repeated * each
+
+    def _blank(self, tensor: int, dtype: np.dtype) -> np.ndarray:
+        shape = self._graph.tensors[tensor].shape
+        if tensor in self._program.per_sample and self.samples != 1:
+            shape = (self.samples * (shape[0] if shape else 1), *shape[1:])
+        return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def entries(graph: Graph, records: Sequence[LayerRecord]) -> Iterator[Entry]:
+    """Every file, in the order in which its values are needed. An input belongs to the first layer that reads it."""
+    unread = {tensor: position for position, tensor in enumerate(graph.inputs)}
+    for node, record in zip(graph.nodes, records, strict=True):
+        prefix = f"op{record.index:03}_t{node.outputs[0]}"
+        operands = list(zip(node.inputs, record.inputs, strict=False))
+        parameters = list(zip(weights_and_bias(node), (record.weights, record.bias), strict=True))
+        files: list[tuple[str, str, int | None, ArrayLike | None]] = []
+        for position, (tensor, values) in enumerate(operands + parameters):
+            if tensor in unread:
+                files.append((f"input_{unread.pop(tensor)}", "input", tensor, values))
+            elif tensor in graph.constants and position < len(operands):
+                files.append((f"{prefix}.constant{position}", "constant", tensor, values))
+        files += [(f"{prefix}.{part}", part, *pair) for part, pair in zip(("weights", "bias"), parameters, strict=True)]
+        for part, values in (("multiplier", record.multiplier), ("shift", record.shift), ("acc", record.accumulator)):
+            files.append((f"{prefix}.{part}", part, None, values))
+        for tensor, values in zip(node.outputs, record.outputs, strict=True):
+            files.append((f"op{record.index:03}_t{tensor}.output", "output", tensor, values))
+
+        for stem, part, tensor, values in files:
+            if values is not None:  # int64 values come from JAX as int32, but a dump has the file's types.
+                dtype = None if tensor is None else graph.tensors[tensor].dtype
+                yield Entry(stem, record.index, part, tensor, np.asarray(values, dtype))
