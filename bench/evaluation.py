@@ -50,9 +50,14 @@ def write_images(model: Path, folder: Path) -> list[tuple[str, int]]:
 
 
 def evaluate(model: Path, folder: Path, lines: list[str]) -> tuple[dict[str, Any], float]:
-    """The command's report, and its peak memory in MiB. Every run compiles, so that their peaks can be compared."""
     (folder / "truth.txt").write_text("".join(lines))
-    arguments = ["eval", model, folder, "--truth", folder / "truth.txt", "--label-offset", "0", "--json"]
+    return run_measured(
+        ["eval", model, folder, "--truth", folder / "truth.txt", "--label-offset", "0", "--json"], folder
+    )
+
+
+def run_measured(arguments: list[str | Path], folder: Path) -> tuple[dict[str, Any], float]:
+    """A command's report, and its peak memory in MiB. Every run compiles, so that their peaks can be compared."""
     environment = {**os.environ, "JAX_ENABLE_COMPILATION_CACHE": "false", "XDG_CACHE_HOME": str(folder)}
     output = subprocess.check_output([sys.executable, "-c", MEASURED, *arguments], env=environment, text=True)
     report, _, peak_kib = output.rstrip().rpartition("\n")
