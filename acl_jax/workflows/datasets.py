@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from acl_jax.core.errors import ValidationError, require
-from acl_jax.workflows import text as texts
+from acl_jax.workflows import tables
 from acl_jax.workflows.decoding import has_image_contents
-from acl_jax.workflows.text import Line, Pair
+from acl_jax.workflows.tables import Line, Pair
+from acl_jax.workflows.text import reading_text
 
 # A file with one of these is meant as a sample, so if it cannot be read that is reported as a fault.
 _SAMPLE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|p[pgbn]m|hei[cf]|avif|np[yz]|bin|raw)\b", re.I)
@@ -42,7 +43,7 @@ def find_samples(folder: Path, truth: Path | None, classes: int, label_offset: i
     require(folder.is_dir(), f"{folder} is not a folder" if folder.exists() else f"there is no folder {folder}")
     if truth is None:
         return _from_subfolders(folder, classes, label_offset)
-    with texts.reading_text(truth) as text:
+    with reading_text(truth) as text:
         return _from_truth(folder, parse_truth(text), classes, label_offset)
 
 
@@ -87,9 +88,8 @@ def _files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 def parse_truth(text: str) -> list[Pair]:
     """Each file's name and class index."""
-    lines = [line for line in texts.lines_of(text) if not line.text.startswith("# ")]
-    rows = texts.find_pairs(lines, _NAME_TITLES, _INDEX_TITLES, usually_first=False)
-    body = texts.after_header(rows)
+    rows = tables.find_pairs(tables.lines_of(text), _NAME_TITLES, _INDEX_TITLES, usually_first=False)
+    body = tables.after_header(rows)
     # A line that names a sample is no header, wherever it stands.
     strays = [row for row in rows if isinstance(row, Line) and _SAMPLE_SUFFIX.search(row.text)]
     strays += [row for row in body if isinstance(row, Line)]

@@ -1,65 +1,22 @@
-"""What label and truth files share: lines of text that pair a name with a class index, in any table's spelling."""
+"""Text files, in UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
 
-import csv
-import json
+Other encodings are refused and not guessed: on files this short, statistical detectors misread even valid UTF-8.
+"""
+
 import os
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from json import detect_encoding
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 from acl_jax.core.errors import ValidationError, require
-from acl_jax.core.limits import MAX_TEXT_BYTES, MIB
-
-_DELIMITERS = ",;\t|"
-_SEPARATORS = f"{_DELIMITERS}: "
-_INDEX = r"""["']?(?P<index>[-+]?[0-9]{1,9})(?:\.00?)?["']?"""  # "1.000" may mean a thousand.
-_INDEX_FIRST = re.compile(rf"{_INDEX}[.)]?[{_SEPARATORS}]+(?P<name>.+)")
-_INDEX_LAST = re.compile(rf"(?P<name>.*[^{_SEPARATORS}])[{_SEPARATORS}]+{_INDEX}")
-_LONGEST_LINE = 4096  # Of those that can be a name and an index.
-_MOST_HEADER_LINES = 4
-
-
-class Line(NamedTuple):
-    number: int
-    text: str
-
-    def __str__(self) -> str:
-        return f"line {self.number} ({self.text[:80]!r})"
-
-
-class Pair(NamedTuple):
-    line: Line
-    name: str
-    label: int
-
-
-@contextmanager
-def reading_text(path: str | os.PathLike[str]) -> Iterator[str]:
-    """The file's text. A refusal inside the block gets the file's name."""
-    try:
-        with Path(path).open("rb") as file:
-            data = b"".join(_blocks(file.read))
-        yield decode(data)
-    except OSError as error:
-        raise ValidationError(f"cannot read {path}: {error.strerror}") from None
-    except ValidationError as error:
-        raise ValidationError(f"{path}: {error}") from None
-
-
-def _blocks(read: Callable[[int], bytes]) -> Iterator[bytes]:
-    total = 0
-    while block := read(MIB):
-        total += len(block)
-        require(total <= MAX_TEXT_BYTES, f"it is larger than the limit of {MAX_TEXT_BYTES:,} bytes")
-        yield block
+from acl_jax.core.limits import MAX_TEXT_BYTES
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode(detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValidationError(f"line {line} is not Unicode text; save the file as UTF-8") from None
@@ -68,82 +25,20 @@ def decode(data: bytes) -> str:
 
 
 def open_text(path: Path) -> TextIO:
+    """For a file of numbers, which may be too large to hold, and whose comments may be in any encoding."""
     with path.open("rb") as file:
-        return path.open(encoding=json.detect_encoding(file.read(4)), errors="replace")
+        return path.open(encoding=detect_encoding(file.read(4)), errors="replace")
 
 
-def lines_of(text: str) -> list[Line]:
-    """The lines that say something, without the empty cells that a spreadsheet leaves at their ends."""
-    rows = enumerate(re.split(r"\r\n|\r|\n", text.replace("\xa0", " ")), start=1)
-    lines = [Line(number, row.rstrip(f"{_DELIMITERS} \x1a").strip(" \ufeff")) for number, row in rows]
-    return [line for line in lines if line.text.strip(f'{_DELIMITERS} "')]
-
-
-def unquoted(cell: str) -> str:
-    cell = cell.strip()
-    if len(cell) > 1 and cell[0] == cell[-1] and cell[0] in "\"'":
-        return cell[1:-1].replace(cell[0] * 2, cell[0]).strip()
-    return cell
-
-
-def cells(text: str, delimiter: str) -> list[str]:
+@contextmanager
+def reading_text(path: str | os.PathLike[str]) -> Iterator[str]:
+    """The file's text. A refusal inside the block gets the file's name."""
     try:
-        return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))]
-    except csv.Error as error:
-        raise ValidationError(f"a line cannot be read as a table's row: {error}") from None
-
-
-def find_pairs(
-    lines: Sequence[Line], names: Sequence[str], indices: Sequence[str], *, usually_first: bool
-) -> list[Pair | Line]:
-    """Each line as a `Pair`, or as it is if it is none.
-
-    A header may pick two of several columns, by the titles in `names` and `indices`, best first. Otherwise the index
-    is at whichever end of the lines has it more often, and `usually_first` settles a tie.
-    """
-    if (by_title := _by_title(lines, names, indices)) is not None:
-        return by_title
-    patterns = (_INDEX_FIRST, _INDEX_LAST) if usually_first else (_INDEX_LAST, _INDEX_FIRST)
-    readings = ([_pair(line, pattern) for line in lines] for pattern in patterns)
-    return max(readings, key=_plausibility)
-
-
-def _plausibility(rows: Sequence[Pair | Line]) -> tuple[int, int]:
-    """Where both ends have numbers, the index is the one that is set apart by more than a space."""
-    pairs = [row for row in rows if isinstance(row, Pair)]
-    return len(pairs), -sum(any(delimiter in pair.name for delimiter in _DELIMITERS) for pair in pairs)
-
-
-def _pair(line: Line, pattern: re.Pattern[str]) -> Pair | Line:
-    match = pattern.fullmatch(line.text.lstrip(_DELIMITERS)) if len(line.text) <= _LONGEST_LINE else None
-    return Pair(line, unquoted(match["name"]), int(match["index"])) if match else line
-
-
-def _by_title(lines: Sequence[Line], names: Sequence[str], indices: Sequence[str]) -> list[Pair | Line] | None:
-    for position, header in enumerate(lines[:_MOST_HEADER_LINES]):
-        for delimiter in _DELIMITERS:
-            titles = [title_key(cell) for cell in cells(header.text, delimiter)]
-            name = next((titles.index(title) for title in names if title in titles), None)
-            index = next((titles.index(title) for title in indices if title in titles), None)
-            if len(titles) > 2 and name is not None and index is not None and name != index:
-                return [_from_columns(line, delimiter, name, index) for line in lines[position + 1 :]]
-    return None
-
-
-def _from_columns(line: Line, delimiter: str, name: int, index: int) -> Pair | Line:
-    row = cells(line.text, delimiter)
-    match = re.fullmatch(_INDEX, row[index]) if len(row) > max(name, index) else None
-    return Pair(line, row[name], int(match["index"])) if match else line
-
-
-def title_key(title: str) -> str:
-    """One spelling for "Class name", "class_name" and "ClassName"."""
-    return re.sub(r"[\W_]", "", title).lower()
-
-
-def after_header(rows: Sequence[Pair | Line]) -> Sequence[Pair | Line]:
-    """The rows from the first pair on, if no more than a title and a header come before it."""
-    for position, row in enumerate(rows[: _MOST_HEADER_LINES + 1]):
-        if isinstance(row, Pair):
-            return rows[position:]
-    return rows
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+        require(len(data) <= MAX_TEXT_BYTES, f"it is larger than the limit of {MAX_TEXT_BYTES:,} bytes")
+        yield decode(data)
+    except OSError as error:
+        raise ValidationError(f"cannot read {path}: {error.strerror}") from None
+    except ValidationError as error:
+        raise ValidationError(f"{path}: {error}") from None

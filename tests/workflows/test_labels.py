@@ -39,6 +39,11 @@ FORMS = {
     "json list": json.dumps(NAMES),
     "json object": json.dumps({i: [f"n0144076{i}", name] for i, name in enumerate(NAMES)}, indent=1),
     "python dict": repr(dict(enumerate(NAMES))).replace('", ', '",\n ').replace("', ", "',\n "),
+    "python dict on one line": repr(dict(enumerate(NAMES))),
+    "python list": repr(NAMES),
+    "json object from name to index": json.dumps({name: i for i, name in enumerate(NAMES)}),
+    "object with a last comma": table('"{i}": "{name}",', "{\n") + "}",
+    "dictionary without quotes": table("{i}: {name},", "{") + "}",
     "background first": table("{name}", "background\n"),
     "unknown first": table("{name}", "???\n"),
 }
@@ -67,6 +72,8 @@ def test_encodings_and_line_ends(tmp_path, encoding, newline):
         ["1 euro", "2 euros", "5 cents"],
         ["kite", "Airbus, type 320", "Boeing 747"],
         ["name", "address", "date"],
+        ["[UNK]", "[PAD]", "a"],
+        ["[", "a", "]"],
         ["background", "crane", "crane"],
     ],
 )
@@ -99,6 +106,11 @@ def test_1000_labels_against_1001(header):
         ("a\ncafé\nb".encode("cp1252"), "line 2 is not Unicode text; save the file as UTF-8"),
         (b"TFL3 \0\0\0", "not a text file"),
         (b'{"labels": {"a": 1}}', "as JSON it must be"),
+        (b'["a", "b", "c",]', "not valid JSON: .*line 1, column 1[56]"),
+        (b'[\n"a",\n"b",\n"c",\n]', "not valid JSON"),
+        (b'["a", "b" "c"]', "not valid JSON: Expecting ',' delimiter"),
+        (b'{"0": "a", "1": "b", "2": "c', "not valid JSON: Unterminated string"),
+        (b'{"0": "a", "1": "b", "1": "c"}', "both name class 1"),
         (b"a\n" * 100, "limit of 100 bytes"),
     ],
 )
