@@ -6,12 +6,15 @@ from contextlib import contextmanager
 
 from acl_jax.core.errors import ModelError, UnsupportedError, ValidationError, require
 from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kernel import Context
+from acl_jax.graph.kernel import INDEX_TYPES, Context
 from acl_jax.graph.kinds import KINDS
+from acl_jax.ops.layer import INTEGER_TYPES
 from acl_jax.tflite.footprint import check_window
 from acl_jax.tflite.operators import OPERATORS, Operator
 from acl_jax.tflite.records import DTYPES, ModelRecord, OperatorRecord
 from acl_jax.tflite.tensors import Tensors
+
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 
 
 def to_graph(record: ModelRecord) -> Graph:
@@ -33,8 +36,11 @@ def _import(record: ModelRecord, unsupported: Counter[str]) -> tuple[Tensors, li
     tensors, nodes = Tensors(record), []
     for index in _used_tensors(record):
         if record.tensors[index].type in DTYPES:
-            with _blamed_on(f"tensor {index}"):
-                tensors.declare(index)
+            try:
+                with _blamed_on(f"tensor {index}"):
+                    tensors.declare(index)
+            except UnsupportedError as error:
+                unsupported[str(error)] += 1
 
     for position, operator in enumerate(record.operators):
         has_types = all(index == -1 or index in tensors.infos for index in operator.inputs + operator.outputs)
@@ -58,15 +64,40 @@ def _node(position: int, op: Operator) -> Node:
     for index in record.inputs:
         if index != -1:
             tensors.require_written(index)
-    kind, inputs, options = OPERATORS[_name(record)].translate(op)
+    try:
+        kind, inputs, options = OPERATORS[_name(record)].translate(op)
+        infos = [None if index is None else tensors.infos[index] for index in inputs]
+        kernel = KINDS[kind](Context(tensors.infos[record.outputs[0]].quant), *infos, **options)
+        op.require_outputs(len(kernel.outputs))
+        for index, result in zip(record.outputs, kernel.outputs, strict=True):
+            declared = tensors.infos[index].dtype
+            require(declared == result.dtype, f"it gives {result.dtype}, but tensor {index} is {declared}")
+    except ValidationError as error:
+        if oddity := _oddity(op):
+            raise UnsupportedError(f"{_name(record)} on {oddity} ({error})") from None
+        raise
     op.require_no_more_inputs()
-    infos = [None if index is None else tensors.infos[index] for index in inputs]
-    kernel = KINDS[kind](Context(tensors.infos[record.outputs[0]].quant), *infos, **options)
-    op.require_outputs(len(kernel.outputs))
     node = Node(kind, f"{_name(record).lower()}_{position}", tuple(inputs), record.outputs, options)
     check_window(node, kernel, infos)
     tensors.write(node, kernel)
     return node
+
+
+def _oddity(op: Operator) -> str | None:
+    """What LiteRT lets an operator have but few kinds take. With it, a refusal does not mean that the file is bad."""
+    inputs, outputs = ([op.tensors.infos[i] for i in side if i != -1] for side in (op.record.inputs, op.record.outputs))
+    if any(info.size == 0 for info in inputs + outputs if info.dtype not in INDEX_TYPES or info.ndim > 1):
+        return "an empty tensor"
+    eight_bit = [info for info in inputs + outputs if info.dtype in INTEGER_TYPES]
+    if len({info.dtype for info in eight_bit}) > 1:
+        return "both int8 and uint8"
+    if any(info.quant is None for info in eight_bit):
+        return "8-bit values without a scale"
+    weights = op.record.inputs[1:2] if op.record.code in _WEIGHTED else ()
+    others = [op.tensors.infos[i] for i in op.record.inputs if i not in (-1, *weights)] + outputs
+    if any(info.quant and info.quant.axis is not None for info in others):
+        return "values with a scale for each channel"
+    return None
 
 
 @contextmanager

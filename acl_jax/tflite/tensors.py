@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acl_jax.core.errors import require
+from acl_jax.core.errors import UnsupportedError, require
 from acl_jax.core.limits import MAX_ACTIVATION_BYTES
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
@@ -16,6 +16,7 @@ from acl_jax.graph.kernel import Kernel
 from acl_jax.tflite.checks import check_tensor_size
 from acl_jax.tflite.records import DTYPES, ModelRecord, TensorRecord
 
+_LEAST_SCALE = np.finfo(np.float32).smallest_subnormal
 _LARGEST_SETTING = 100_000  # Elements, in a tensor that decides a shape or in any that it is computed from.
 
 
@@ -37,7 +38,7 @@ class Tensors:
         data = self._record.buffers[tensor.buffer] if tensor.buffer and index not in self.written else b""
         if not len(data) and -1 in tensor.shape:  # Sizes that may change; most converters write them as 1.
             tensor = replace(tensor, shape=tuple(1 if size == -1 else size for size in tensor.shape))
-        self.infos[index] = info = _info(tensor)
+        self.infos[index] = info = _info(tensor, is_constant=bool(len(data)))
         if len(data):
             require(len(data) == info.total_size, f"{info.summary()} takes {info.total_size} bytes, got {len(data)}")
             self.constants[index] = np.frombuffer(data, info.dtype).reshape(info.shape)
@@ -55,7 +56,6 @@ class Tensors:
         for index, result in zip(node.outputs, kernel.outputs, strict=True):
             declared = self.infos[index]
             require(index not in self.written, f"it writes tensor {index}, which already has a value")
-            require(declared.dtype == result.dtype, f"it gives {result.dtype}, but tensor {index} is {declared.dtype}")
             check_tensor_size(f"tensor {index}", result.shape, result.dtype.itemsize)
             self._activation_bytes += result.size * result.dtype.itemsize
             require(
@@ -97,10 +97,17 @@ class Tensors:
         if ("dequantized", index) not in self._derived:
             info, stored = self.infos[index], self.constants[index]
             if info.quant and stored.dtype == np.uint8:  # Old converters labelled these uint8, but wrote signed bytes.
-                info = replace(info, dtype=np.dtype(np.int8), quant=Quantization(info.quant.scales, 0, info.quant.axis))
+                info = replace(info, dtype=np.dtype(np.int8), quant=_about_zero(info.quant))
             with np.errstate(over="ignore"):
                 self._derive("dequantized", index, info.dequantize(stored.view(info.dtype)))
         return self._derived["dequantized", index]
+
+    def symmetric(self, index: int) -> int:
+        """Constant weights with a zero point of 0 in place of their own."""
+        require(index in self.constants, f"tensor {index} must be a constant, as int8 weights with a zero point")
+        if ("symmetric", index) not in self._derived:
+            self._derive("symmetric", index, self.constants[index], _about_zero(self.infos[index].quant))
+        return self._derived["symmetric", index]
 
     def flattened(self, index: int) -> int:
         """A constant with one axis, as LiteRT reads a bias whatever its shape."""
@@ -110,9 +117,9 @@ class Tensors:
             self._derive("flattened", index, self.constants[index].ravel())
         return self._derived["flattened", index]
 
-    def _derive(self, how: str, source: int, value: np.ndarray) -> None:
+    def _derive(self, how: str, source: int, value: np.ndarray, quant: Quantization | None = None) -> None:
         index = self._derived[how, source] = len(self._record.tensors) + len(self._derived)
-        self.infos[index] = TensorInfo(value.shape, value.dtype, name=f"{self.infos[source].name}/{how}")
+        self.infos[index] = TensorInfo(value.shape, value.dtype, quant=quant, name=f"{self.infos[source].name}/{how}")
         self.constants[index] = value
 
 
@@ -123,14 +130,22 @@ def _run(kernel: Kernel, values: list[np.ndarray | None]) -> list[np.ndarray]:
         return [np.asarray(result) for result in kernel.compute(*operands)]
 
 
-def _info(tensor: TensorRecord) -> TensorInfo:
+def _about_zero(quant: Quantization | None) -> Quantization | None:
+    return quant and Quantization(quant.scales, 0, quant.axis)
+
+
+def _info(tensor: TensorRecord, *, is_constant: bool) -> TensorInfo:
     dtype, record = DTYPES[tensor.type], tensor.quantization
     quant = None
     # The scale of an int32 bias follows from the layer's other scales, and converters leave it 0 at times.
     if record and record.scale.size and dtype.itemsize == 1 and dtype.kind in "iu":
         zero_point = record.zero_point if record.zero_point.size else 0
-        if record.scale.size == 1:
-            quant = Quantization(record.scale[0], zero_point)
+        if not is_constant and (record.scale == 0).any():
+            raise UnsupportedError("activation (its scale must be finite and positive as a float32, got 0)")
+        # A filter that training killed has a scale of 0. With the least positive one, its products round to 0 too.
+        scales = np.where(record.scale == 0, _LEAST_SCALE, record.scale)
+        if scales.size == 1:
+            quant = Quantization(scales[0], zero_point)
         else:  # Old TFLite Micro models give a vector the axis of the weights that it goes with.
-            quant = Quantization(record.scale, zero_point, record.quantized_dimension if len(tensor.shape) > 1 else 0)
+            quant = Quantization(scales, zero_point, record.quantized_dimension if len(tensor.shape) > 1 else 0)
     return TensorInfo(tensor.shape, dtype, quant=quant, name=tensor.name)

@@ -106,6 +106,10 @@ def _cast(name, draw):
 
 def _quantize(name, draw):
     target = Draw(draw.int(0, 10**6), draw.choice(np.int8, np.uint8))
+    if not draw.is_quantized and draw.int(0, 2) == 0:
+        x, axis = draw.input((2, 3, 4)), draw.int(0, 2)
+        scales, zero_points = zip(*(target.quant() for _ in range(x.shape[axis])), strict=True)
+        return case(name, [x], result(target.dtype, (scales, zero_points, axis), x.shape))
     return case(name, [draw.every_value()], target.output())
 
 

@@ -48,9 +48,8 @@ class Case:
     def __str__(self):
         def describe(operand):
             small = operand.value is not None and operand.value.size < 9 and not operand.quant
-            return (
-                str(operand.value.tolist()) if small else f"{operand.dtype}{list(operand.shape)} {operand.quant or ''}"
-            )
+            quant = [np.ravel(part)[:3].tolist() if np.ndim(part) else part for part in operand.quant or ()]
+            return str(operand.value.tolist()) if small else f"{operand.dtype}{list(operand.shape)} {quant or ''}"
 
         inputs, outputs = (", ".join(map(describe, filter(None, side))) for side in (self.inputs, self.outputs))
         return f"{self.code}({inputs}) -> {outputs} {self.options}"

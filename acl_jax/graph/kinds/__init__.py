@@ -20,6 +20,7 @@ from acl_jax.graph.kinds import (
     shapes,
     unary,
 )
+from acl_jax.graph.kinds.extremes import saturated
 from acl_jax.quant.rounding import Rounding
 
 Kind = Callable[..., Kernel]
@@ -106,4 +107,5 @@ def kernel_of(
 ) -> Kernel:
     """The code for a node of a graph. A backend passes `kind` for the fused kinds that only it has."""
     context = Context(graph.tensors[node.outputs[0]].quant, rounding, platform)
-    return (kind or KINDS[node.kind])(context, *graph.input_infos(node), **node.options)
+    kernel = (kind or KINDS[node.kind])(context, *graph.input_infos(node), **node.options)
+    return saturated(node.kind, kernel, rounding)

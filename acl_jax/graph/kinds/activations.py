@@ -60,11 +60,17 @@ def softmax(context: Context, x: TensorInfo, *, beta: float = 1.0) -> Kernel:
     require_rows(x)
     beta = finite("beta", beta)
     if x.dtype not in INTEGER_TYPES:
-        return Kernel((context.output(x),), lambda logits: jax.nn.softmax(logits * beta), batched=x.ndim > 1)
+        return Kernel((context.output(x),), partial(_float_softmax, beta=beta), batched=x.ndim > 1)
     require(beta > 0, f"beta must be positive for a quantized x, got {beta}")
     step = float(np.float32(beta)) * single_quant("x", x).scale
     output = output_at(Quantization(1 / 256, np.iinfo(x.dtype).min), context, x)
     return Kernel((output,), lambda logits: quantized_softmax(logits, step), batched=x.ndim > 1)
+
+
+def _float_softmax(logits: jax.Array, beta: float) -> jax.Array:
+    if beta != 1:  # Scaling first would overflow for masked logits, which are the least finite float.
+        logits = (logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True))) * beta
+    return jax.nn.softmax(logits)
 
 
 def log_softmax(context: Context, x: TensorInfo) -> Kernel:

@@ -93,20 +93,20 @@ def prelu(context: Context, x: TensorInfo, slope: TensorInfo) -> Kernel:
 
 
 def maximum(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    """Of stored values, whatever their quantization, as in LiteRT."""
-    return _on_stored_values(context, a, b, jnp.maximum)
+    """Of stored values, whatever their quantization, as in LiteRT. If either is NaN, it is b."""
+    return _on_stored_values(context, a, b, lambda x, y: jnp.where(x > y, x, y))
 
 
 def minimum(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    """Of stored values, whatever their quantization, as in LiteRT."""
-    return _on_stored_values(context, a, b, jnp.minimum)
+    """Of stored values, whatever their quantization, as in LiteRT. If either is NaN, it is b."""
+    return _on_stored_values(context, a, b, lambda x, y: jnp.where(x < y, x, y))
 
 
 def floor_div(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
     """Of stored values, whatever their quantization, as in LiteRT."""
 
     def floats(x: Any, y: Any) -> Any:
-        return jnp.where(y == 0, x / y, x // y)
+        return jnp.where((y == 0) | jnp.isinf(x) | jnp.isinf(y), jnp.floor(x / y), x // y)
 
     return _on_stored_values(context, a, b, floats if a.dtype in FLOAT_TYPES else jnp.floor_divide)
 

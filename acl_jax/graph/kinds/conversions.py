@@ -15,13 +15,13 @@ from acl_jax.quant.output_stage import clamp_range
 
 
 def quantize(context: Context, x: TensorInfo, *, dtype: DTypeLike = np.int8) -> Kernel:
+    """Floats can get a scale for each channel."""
     require_real("x", x)
     output = context.output(x, dtype=dtype)
     require_type("dtype", output, INTEGER_TYPES)
-    after = single_quant("the output", output)
-    if x.dtype not in INTEGER_TYPES:
-        return Kernel((output,), output.quantize, batched=True)
-    before = single_quant("x", x)
+    if x.dtype not in INTEGER_TYPES and output.quant:
+        return Kernel((output,), output.quantize, batched=output.quant.axis is None)
+    after, before = single_quant("the output", output), single_quant("x", x)
 
     def requantize(codes: Any) -> Any:
         steps = rescale.centred(codes, before)

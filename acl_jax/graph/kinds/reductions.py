@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
 from acl_jax.core.arguments import Axes, axis_index, flag
 from acl_jax.core.errors import require
+from acl_jax.core.primitives import wide
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import (
     INDEX_TYPES,
@@ -22,9 +24,10 @@ from acl_jax.graph.kernel import (
     require_type,
     single_quant,
 )
+from acl_jax.graph.kinds.extremes import without_nan
 from acl_jax.kernels import rescale
 from acl_jax.kernels.unfused import written_out
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.output_stage import clamp_range
 
@@ -77,10 +80,12 @@ def mean(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False)
     """Index types round towards zero, as in C."""
     over = _reduction(context, x, axes, keepdims)
 
-    def plain(array: Any) -> Any:
-        if x.dtype in INDEX_TYPES:
-            return lax.div(over.total(array), np.asarray(over.count, array.dtype))
-        return array.mean(over.axes, keepdims=keepdims)
+    @wide
+    def whole(array: jax.Array) -> jax.Array:
+        return lax.div(over.total(array.astype(np.int64)), np.int64(over.count)).astype(array.dtype)
+
+    def plain(array: jax.Array) -> jax.Array:
+        return whole(jnp.asarray(array)) if x.dtype in INDEX_TYPES else array.mean(over.axes, keepdims=keepdims)
 
     def quantized(steps: Any, in_scale: float, out_scale: float) -> Any:
         return rescale.mean_steps(over.total(steps), over.count, in_scale / out_scale, twice=context.rounding.twice)
@@ -110,13 +115,25 @@ def prod(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False)
 
 
 def max_(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
-    over = _reduction(context, x, axes, keepdims)
-    return over.kernel(lambda array: array.max(over.axes, keepdims=keepdims))
+    return _extreme(jnp.max, np.inf, _reduction(context, x, axes, keepdims))
 
 
 def min_(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
-    over = _reduction(context, x, axes, keepdims)
-    return over.kernel(lambda array: array.min(over.axes, keepdims=keepdims))
+    return _extreme(jnp.min, -np.inf, _reduction(context, x, axes, keepdims))
+
+
+def _extreme(find: Callable[..., jax.Array], best: float, over: _Reduction) -> Kernel:
+    """LiteRT passes over NaN. It starts from the worst finite float, or if it reduces every axis from the first."""
+
+    def run(array: jax.Array) -> jax.Array:
+        found = find(without_nan(array, -best), over.axes, keepdims=over.keepdims)
+        if over.x.dtype not in FLOAT_TYPES:
+            return found
+        if len(over.axes) == over.x.ndim:
+            return jnp.where(jnp.isnan(array.ravel()[0]), jnp.nan, found)
+        return jnp.where(found == -best, jnp.nan_to_num(found), found)
+
+    return over.kernel(run)
 
 
 def argmax(context: Context, x: TensorInfo, *, axis: int, dtype: DTypeLike = np.int32) -> Kernel:
@@ -129,9 +146,18 @@ def argmin(context: Context, x: TensorInfo, *, axis: int, dtype: DTypeLike = np.
     return _position(lax.argmin, x, axis, dtype)
 
 
-def _position(find: Callable[..., Any], x: TensorInfo, axis: int, dtype: DTypeLike) -> Kernel:
+def _position(find: Callable[..., jax.Array], x: TensorInfo, axis: int, dtype: DTypeLike) -> Kernel:
     along = axis_index("axis", axis, x.ndim)
     require(x.shape[along], f"axis {along} of {x.summary()} must not be empty")
     output = TensorInfo((*x.shape[:along], *x.shape[along + 1 :]), dtype)
     require_type("dtype", output, INDEX_TYPES)
-    return Kernel((output,), lambda array: find(array, along, jax.dtypes.canonicalize_dtype(dtype)), batched=along != 0)
+
+    def run(array: jax.Array) -> jax.Array:
+        index_type = jax.dtypes.canonicalize_dtype(dtype)
+        if x.dtype not in FLOAT_TYPES:
+            return find(array, along, index_type)
+        # As in LiteRT, NaN loses even to an infinity.
+        extreme = (jnp.nanmax if find is lax.argmax else jnp.nanmin)(array, along, keepdims=True)
+        return lax.argmax(array == extreme, along, index_type)
+
+    return Kernel((output,), run, batched=along != 0)

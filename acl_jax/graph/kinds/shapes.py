@@ -74,7 +74,7 @@ def pad(
         return Kernel((output,), lambda array: lax.pad(array, fill.astype(array.dtype), config), batched=batched)
     fits = all(max(pair) <= max(0, size - (mode == "reflect")) for size, pair in zip(x.shape, pairs, strict=True))
     require(fits, f"widths {pairs} are more than mode {mode!r} can mirror from {x.summary()}")
-    return Kernel((output,), lambda array: jnp.pad(array, pairs, mode), batched=batched)
+    return Kernel((output,), lambda array: jnp.pad(array, pairs or 0, mode), batched=batched)
 
 
 def concatenate(context: Context, *parts: TensorInfo, axis: int) -> Kernel:

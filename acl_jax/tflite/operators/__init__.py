@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from acl_jax.core.activation import Activation
+from acl_jax.core.errors import require
 from acl_jax.tflite.operators import detection, layers, shapes
 from acl_jax.tflite.operators.operator import FUSED_ACTIVATIONS, Operator, Translation
 
@@ -37,8 +40,23 @@ def _arithmetic(kind: str) -> Translate:
     return lambda op: op.node(kind, 2, activation=op.activation)
 
 
+def _unless(translate: Translate, is_bad: Callable[[np.ndarray], np.ndarray], what: str) -> Translate:
+    """LiteRT fails on some second operands of int32 arithmetic. Here only a constant one can be refused."""
+
+    def checked(op: Operator) -> Translation:
+        value = op.constant(1)
+        require(value is None or value.dtype != np.int32 or not is_bad(value).any(), f"it has {what}")
+        return translate(op)
+
+    return checked
+
+
 def _reduction(kind: str) -> Translate:
-    return lambda op: op.node(kind, 1, axes=op.vector(1), keepdims=op.flag("keep_dims"))
+    def translate(op: Operator) -> Translation:
+        axes = op.vector(1)  # For a scalar, LiteRT ignores them.
+        return op.node(kind, 1, axes=axes if op.info(0).ndim else [], keepdims=op.flag("keep_dims"))
+
+    return translate
 
 
 def _position(kind: str) -> Translate:
@@ -51,10 +69,6 @@ def _to_output_type(kind: str) -> Translate:
 
 def _concatenation(op: Operator) -> Translation:
     return layers.without_activation(op, "concatenate", len(op.record.inputs), axis=op.option("axis"))
-
-
-def _gather(op: Operator) -> Translation:
-    return op.node("gather", 2, axis=op.option("axis"), batch_dims=op.option("batch_dims"))
 
 
 def _gelu(op: Operator) -> Translation:
@@ -83,15 +97,15 @@ OPERATORS: dict[str, Entry] = {
     "DEPTH_TO_SPACE": Entry(lambda op: op.node("depth_to_space", 1, block=op.option("block_size")), _NUMBER),
     "DEPTHWISE_CONV_2D": Entry(layers.depthwise_conv2d, _REAL),
     "DEQUANTIZE": Entry(_plain("dequantize"), ("INT8", "UINT8", "FLOAT16")),
-    "DIV": Entry(_arithmetic("div"), (*_REAL, "INT32")),
+    "DIV": Entry(_unless(_arithmetic("div"), np.logical_not, "a divisor of 0"), (*_REAL, "INT32")),
     "ELU": Entry(_activation("elu"), _SIGNED),
     "EQUAL": Entry(_plain("equal", 2), _ANY),
     "EXP": Entry(_plain("exp"), _SIGNED),
     "EXPAND_DIMS": Entry(shapes.expand_dims, _ANY),
-    "FLOOR_DIV": Entry(_plain("floor_div", 2), (*_SIGNED, "INT32")),
+    "FLOOR_DIV": Entry(_unless(_plain("floor_div", 2), np.logical_not, "a divisor of 0"), (*_SIGNED, "INT32")),
     "FULLY_CONNECTED": Entry(layers.fully_connected, _REAL),
-    "GATHER": Entry(_gather, _ANY),
-    "GATHER_ND": Entry(_plain("gather_nd", 2), _ANY),
+    "GATHER": Entry(shapes.gather, _ANY),
+    "GATHER_ND": Entry(shapes.gather_nd, _ANY),
     "GELU": Entry(_gelu, _REAL + _HALF),
     "GREATER": Entry(_plain("greater", 2), _NUMBER + _HALF),
     "GREATER_EQUAL": Entry(_plain("greater_equal", 2), _NUMBER + _HALF),
@@ -117,7 +131,7 @@ OPERATORS: dict[str, Entry] = {
     "PACK": Entry(lambda op: op.node("stack", len(op.record.inputs), axis=op.option("axis")), _NUMBER),
     "PAD": Entry(shapes.pad, _ANY),
     "PADV2": Entry(shapes.pad, _ANY),
-    "POW": Entry(_plain("power", 2), (*_FLOAT, "INT32")),
+    "POW": Entry(_unless(_plain("power", 2), np.signbit, "a negative exponent"), (*_FLOAT, "INT32")),
     "PRELU": Entry(_plain("prelu", 2), _REAL),
     "QUANTIZE": Entry(_to_output_type("quantize"), _REAL + _HALF),
     "REDUCE_MAX": Entry(_reduction("max"), (*_NUMBER, "BOOL")),

@@ -32,7 +32,7 @@ def conv3d(op: Operator) -> Translation:
 def fully_connected(op: Operator) -> Translation:
     if op.option("weights_format"):
         raise UnsupportedError("FULLY_CONNECTED with shuffled weights")
-    # The one place where LiteRT applies a fused tanh.
+    # LiteRT refuses a fused tanh here, where its other operators ignore one. Arm NN applies it.
     activation = Activation("tanh") if op.activation_name == "TANH" else op.activation
     keeps_axes = {"keepdims": True} if op.flag("keep_num_dims") and op.info(0).ndim != 2 else {}
     return op.layer("fully_connected", weights_layout="OI", activation=activation, **keeps_axes)

@@ -45,7 +45,11 @@ class Operator:
 
     def layer(self, kind: str, *, x: int = 0, bias: int = 2, **options: Any) -> Translation:
         """A node that reads x, the weights at position 1, and the bias if there is one."""
-        inputs = [self.input(x), self.weights_for(x)]
+        inputs, w = [self.input(x), self.weights_for(x)], self.info(1)
+        # LiteRT's int8 kernels take the weights' zero point to be 0, except the fully connected one with one scale.
+        has_offset = self.info(x).dtype == w.dtype == np.int8 and w.quant and w.quant.zero_points.any()
+        if has_offset and w.quant and (kind != "fully_connected" or w.quant.axis is not None):
+            inputs[1] = self.tensors.symmetric(self._known(1))
         if self.has(bias):
             inputs.append(self.tensors.flattened(self.input(bias)))
         return Translation(kind, inputs, options)
@@ -65,6 +69,10 @@ class Operator:
 
     def info(self, position: int) -> TensorInfo:
         return self.tensors.infos[self.input(position)]
+
+    def constant(self, position: int) -> np.ndarray | None:
+        """An input's value, if the file holds it."""
+        return self.tensors.constants.get(self.input(position))
 
     def value(self, position: int) -> Any:
         """An input that decides a shape, as Python numbers."""

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from acl_jax.core.arguments import axis_index
-from acl_jax.core.errors import require
+from acl_jax.core.errors import ValidationError, require
 from acl_jax.graph.kernel import distinct_axes
 from acl_jax.tflite.operators.operator import Operator, Translation
 
@@ -30,6 +32,8 @@ def expand_dims(op: Operator) -> Translation:
 
 def pad(op: Operator) -> Translation:
     fill = {"value": op.scalar(2)} if op.has(2) else {}
+    if not fill and (op.info(0).quant is None) != (op.tensors.infos[op.record.outputs[0]].quant is None):
+        fill = {"value": 0}  # LiteRT pads with the zero point only if both tensors have one.
     return op.node("pad", 1, widths=op.value(1), **fill)
 
 
@@ -57,6 +61,25 @@ def unpack(op: Operator) -> Translation:
     axis = axis_index("axis", op.option("axis"), op.info(0).ndim)
     op.require_outputs(op.info(0).shape[axis])
     return op.node("unstack", 1, axis=axis)
+
+
+def gather(op: Operator) -> Translation:
+    x = op.info(0)
+    _require_inside(op, x.shape[axis_index("axis", op.option("axis"), x.ndim)])
+    return op.node("gather", 2, axis=op.option("axis"), batch_dims=op.option("batch_dims"))
+
+
+def gather_nd(op: Operator) -> Translation:
+    x, indices = op.info(0), op.info(1)
+    if indices.ndim and indices.shape[-1] <= x.ndim:
+        _require_inside(op, x.shape[: indices.shape[-1]])
+    return op.node("gather_nd", 2)
+
+
+def _require_inside(op: Operator, sizes: int | tuple[int, ...]) -> None:
+    """LiteRT fails on an index out of range. Here only a constant one can be refused; the others are clamped."""
+    if (indices := op.constant(1)) is not None and (outside := (indices < 0) | (indices >= np.array(sizes))).any():
+        raise ValidationError(f"its index {indices[outside][0]} is out of range for {op.info(0).summary()}")
 
 
 def slice_(op: Operator) -> Translation:

@@ -1,0 +1,117 @@
+"""The cases under "Where exactness stops" in docs/operators.md, which the differential test does not compare."""
+
+import math
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from tests.support.operator_extremes import WEIGHTED, held
+from tests.support.operator_moves import MOVE_MAKERS
+
+_COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
+_ON_STORED_VALUES = (*MOVE_MAKERS, "CAST", "FLOOR_DIV", "MAXIMUM", "MINIMUM", "NEG", "SELECT", "SELECT_V2")
+
+
+def known_limit(each, rounding):
+    with np.errstate(all="ignore"):
+        return any(limit(each) for limit in _LIMITS)
+
+
+def _scale(operand):
+    return np.float64(np.max(operand.quant[0]) if operand and operand.quant else 0)
+
+
+def _steps(operand):
+    """The largest distance of a value from real zero."""
+    return np.abs(held(operand).astype(np.float64) - (np.min(operand.quant[1]) if operand.quant else 0)).max(initial=0)
+
+
+def _result_without_a_scale(each):
+    y = each.outputs[0]
+    needs_one = each.code not in _ON_STORED_VALUES or each.code in ("CONCATENATION", "SPACE_TO_BATCH_ND")
+    return needs_one and y.dtype in (np.int8, np.uint8) and not y.quant
+
+
+def _float_beyond_its_integer(each):
+    x, y = each.inputs[0], each.outputs[0]
+    if each.code == "QUANTIZE" and x.dtype.kind == "f" and y.quant:
+        return not (np.abs(held(x).astype(np.float64)) < 2**30 * np.min(y.quant[0])).all()
+    if each.code == "CAST" and x.dtype.kind == "f" and y.dtype.kind in "iu":
+        whole = np.trunc(held(x).astype(np.float64))
+        return not ((whole >= np.iinfo(y.dtype).min) & (whole <= np.iinfo(y.dtype).max)).all()
+    if each.code == "POW" and x.dtype.kind == "i":
+        return _steps(x) ** _steps(each.inputs[1]) >= 2**31
+    return False
+
+
+def _ratio_that_overflows(each):
+    """LiteRT multiplies by a ratio above 1 by first shifting left, in 32 bits."""
+    x, second, y = each.inputs[WEIGHTED.get(each.code, 0)], (*each.inputs, None)[1], each.outputs[0]
+    if not (x.quant and y.quant) or each.code in _ON_STORED_VALUES:
+        return False
+    largest = _steps(x) * _scale(x) / _scale(y)
+    if each.code in (*WEIGHTED, "BATCH_MATMUL"):
+        terms = math.prod(second.shape) if each.code == "BATCH_MATMUL" else math.prod(second.shape[1:])
+        bias = each.inputs[-1]
+        total = 255 * 255 * terms + (_steps(bias) if bias and bias.dtype == np.int32 else 0)
+        ratio = _scale(x) * _scale(second) / _scale(y)
+        largest = total * ratio * (ratio >= 0.5)
+    elif each.code in ("MUL", "PRELU"):
+        largest *= max(_steps(second) * _scale(second), each.code == "PRELU")
+    elif each.code in ("MEAN", "SUM"):
+        largest *= math.prod(x.shape)
+    elif each.code == "REDUCE_PROD":  # Its multiplier has 16 bits, and a shift of at most 7.
+        count = math.prod(x.shape[axis] for axis in {axis % len(x.shape) for axis in held(second).flat if x.shape})
+        return _scale(x) / _scale(y) ** (1 / max(count, 1)) >= 2**7
+    elif each.code == "DIV":
+        largest /= _scale(second)
+    return largest >= 2**29
+
+
+def _ratio_that_vanishes(each):
+    """LiteRT shifts a value right by more bits than it has."""
+    before, after = _scale(each.inputs[0]), _scale(each.outputs[0])
+    if each.code == "RSQRT":
+        return np.sqrt(before) * after > 2**11
+    return each.code == "HARD_SWISH" and before < after / 2**8
+
+
+def _classes_that_tie(each):
+    if not isinstance(each.options, bytes) or flexbuffers.Loads(each.options)["max_classes_per_detection"] == 1:
+        return False
+    return (np.diff(np.sort(held(each.inputs[1]))) == 0).any()
+
+
+def _comparison_of_coarse_values(each):
+    return each.code in _COMPARISONS and max(map(_scale, each.inputs)) >= 1
+
+
+def _resize_past_the_edge(each):
+    """The int8 kernel's step has 10 fraction bits, and its error adds up."""
+    if each.code != "RESIZE_BILINEAR" or each.inputs[0].dtype != np.int8:
+        return False
+    corners, centres = (each.options.get(name, False) for name in ("align_corners", "half_pixel_centers"))
+    for size, new_size in zip(each.inputs[0].shape[1:3], held(each.inputs[1]).tolist(), strict=False):
+        less = int(corners and new_size > 1)
+        step = (1024 * (size - less) + (new_size - less) // 2) // (new_size - less)
+        if (new_size - 1) * step + centres * (step // 2 - 512) >= 1024 * size:
+            return True
+    return False
+
+
+def _nothing_to_read(each):
+    """LiteRT leaves the result unwritten, or reads outside its input."""
+    shape = each.inputs[0].shape
+    return (each.code == "TRANSPOSE" and not shape) or (each.code == "STRIDED_SLICE" and 0 in shape)
+
+
+_LIMITS = (
+    _result_without_a_scale,
+    _float_beyond_its_integer,
+    _ratio_that_overflows,
+    _ratio_that_vanishes,
+    _comparison_of_coarse_values,
+    _resize_past_the_edge,
+    _nothing_to_read,
+    _classes_that_tie,
+)
