@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 import textwrap
+from difflib import SequenceMatcher
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -14,6 +15,7 @@ import acl_jax as acl
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+FIRST_RELEASE = ROOT / "tests/first_release/examples"
 FENCED = re.compile(r"^ *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.DOTALL | re.MULTILINE)
 LINK = re.compile(r"""\]\(([^)\s]+)|^\[[^]]+\]: +(\S+)|(?:src|href)="([^"]+)\"""", re.MULTILINE)
 PYTREE_PROTOCOL = ("tree_flatten", "tree_unflatten")
@@ -21,7 +23,7 @@ PYTREE_PROTOCOL = ("tree_flatten", "tree_unflatten")
 
 def examples(page):
     """Each Python block, after enough blank lines that a traceback gives the page's line numbers."""
-    text = page.read_text("utf-8")
+    text = page.read_text("utf-8") if page.exists() else ""
     blocks = (block for block in FENCED.finditer(text) if block["language"] in ("python", "py"))
     return ["\n" * text.count("\n", 0, block.start("code")) + textwrap.dedent(block["code"]) for block in blocks]
 
@@ -57,12 +59,23 @@ def methods(cls):
                 yield name
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", sorted({page.stem for page in [*filter(examples, PAGES), *FIRST_RELEASE.iterdir()]}))
+def test_the_examples_run_and_so_do_the_first_release_s(name, tmp_path, monkeypatch):
+    """The two versions of a page have their own variables. A block that both have runs once, and sets them in both."""
     monkeypatch.chdir(tmp_path)
-    names = {"__name__": "manual"}
-    for example in examples(page):
-        exec(compile(example, str(page), "exec"), names)
+    old_page, page = FIRST_RELEASE / f"{name}.txt", {page.stem: page for page in PAGES}.get(name, tmp_path / "removed")
+    old, new = examples(old_page), examples(page)
+    old_names, names = {"__name__": "manual"}, {"__name__": "manual"}
+    edits = SequenceMatcher(None, list(map(str.strip, old)), list(map(str.strip, new))).get_opcodes()
+    for edit, old_start, old_end, start, end in edits:
+        before = dict(names)
+        for example in new[start:end]:
+            exec(compile(example, str(page), "exec"), names)
+        if edit == "equal":
+            old_names |= {key: value for key, value in names.items() if key not in before or before[key] is not value}
+        else:
+            for example in old[old_start:old_end]:
+                exec(compile(example, str(old_page), "exec"), old_names)
 
 
 @pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("notebooks/*.ipynb"))], ids=lambda page: page.name)

@@ -10,12 +10,14 @@ import pytest
 import acl_jax as acl
 from acl_jax.workflows import dump, entries
 from acl_jax.workflows.demo import MODEL_PATH, draw_digits
+from acl_jax.workflows.images import ImageRecipe
+from acl_jax.workflows.inputs import InputReader
 from acl_jax.workflows.tensor_files import FORMATS, write_tensor
 from tests.support.commands import acl_jax
 from tests.support.dumps import AWKWARD_NAME, load, read_tensor, recompute, small_input, small_model
 
 # Written by the first release. Every later one must read it, so it is never made again.
-VERSION_1 = Path(__file__).with_name("dump_version_1")
+VERSION_1 = Path(__file__).parents[1] / "first_release/dumps"
 
 EDGES = {
     "int8": [-128, -1, 127],
@@ -58,13 +60,15 @@ def test_the_command_dumps_a_file_that_can_be_recomputed(tmp_path):
     assert len(contents(tmp_path / "new/golden")) == report["files"] + 1
 
 
-def test_a_dump_of_version_1_is_still_read_and_written(tmp_path):
-    model, x = version_1_model()
-    report = acl.compare(model, x, against=VERSION_1)
-    assert (report.ok, len(report.layers)) == (True, 2)
-    assert recompute(VERSION_1) == ["conv2d", "reshape"]
-    dump.write_dump(model, [x], tmp_path, "hex")
-    assert contents(tmp_path) | {"manifest.json": None} == contents(VERSION_1) | {"manifest.json": None}
+@pytest.mark.parametrize("extension", ["npy", "hex", "c"])
+def test_a_dump_of_version_1_is_still_read_and_written(tmp_path, extension):
+    (model, x), folder = version_1_model(), VERSION_1 / extension
+    report = acl.compare(model, x, against=folder)
+    assert (report.ok, len(report.layers), report.skipped) == (True, 2, {})
+    np.testing.assert_array_equal(*InputReader(model.inputs, ImageRecipe())(folder).arrays, x, strict=True)
+    assert extension == "c" or recompute(folder) == ["conv2d", "reshape"]
+    dump.write_dump(model, [x], tmp_path, extension)
+    assert contents(tmp_path) | {"manifest.json": None} == contents(folder) | {"manifest.json": None}
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
