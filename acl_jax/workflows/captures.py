@@ -53,7 +53,7 @@ def find_captures(
         if entry.part not in _OWN_FORM:
             captures.append(Capture(entry.stem, file.name, open_tensor(file, entry.values, scratch)))
         elif not _holds(file, entry.values, scratch):
-            skipped[file.name] = f"it is not our {entry.part}, but each runtime holds that in a form of its own"
+            skipped[file.name] = "not equal to ours, but each runtime holds multipliers and shifts its own way"
     require(
         any(outline[capture.stem].part != "input" for capture in captures),
         f"no file in {path} matches a layer of this model; name them as `acl-jax dump` does, such as {_example(names)}",
@@ -71,15 +71,15 @@ def _match_folder(folder: Path, given: Path, names: Mapping[str, Entry]) -> tupl
     for path in paths:
         key = _file_key(path)
         if path.name.startswith("."):
-            skipped[path.name] = "it is hidden"
+            skipped[path.name] = "hidden"
         elif path.suffix.lower() not in SUFFIXES:
-            skipped[path.name] = "it is a folder" if path.is_dir() else "its extension is not that of a tensor file"
+            skipped[path.name] = "a folder" if path.is_dir() else "not a tensor file's extension"
         elif key in names:
             matches[path] = names[key]
         else:
             stray = f"{given} has {path.name}, which matches no tensor of this model; {_example(names)} would"
             require(not _NUMBERED.fullmatch(key), stray)
-            skipped[path.name] = "its name matches no tensor"
+            skipped[path.name] = "no tensor has such a name"
     return matches, skipped
 
 
@@ -117,8 +117,9 @@ def _holds(path: Path, values: np.ndarray, scratch: Path) -> bool:
 
 def _names(graph: Graph, outline: Mapping[str, Entry]) -> dict[str, Entry]:
     """Each entry under every key that can mean only it."""
-    by_tensor = {entry.tensor: entry for entry in outline.values() if entry.tensor is not None}
-    by_tensor |= {entry.tensor: entry for entry in outline.values() if entry.part == "output"}
+    # Outputs go last, so that weights that a layer computes are known as its output.
+    in_order = sorted(outline.values(), key=lambda entry: entry.part == "output")
+    by_tensor = {entry.tensor: entry for entry in in_order if entry.tensor is not None}
     own = [(_key(graph.tensors[tensor].name or ""), entry) for tensor, entry in by_tensor.items()]
     numbered = [(f"t {tensor}", entry) for tensor, entry in by_tensor.items()]
     for entry in outline.values():

@@ -40,8 +40,8 @@ class Comparison:
     """The `layers` that both sides have, in running order.
 
     `matching_roundings` are those that would have given the other side's values at the `first` difference.
-    `not_compared` has the indices of the layers whose output the other side lacks, and `skipped` the reason why each
-    file that was left out was.
+    `not_compared` has the indices of the layers whose output the other side lacks, and `skipped` maps each file that
+    was left out to the reason.
     """
 
     layers: tuple[LayerDifference, ...]
@@ -68,7 +68,10 @@ class Comparison:
             lines.append(
                 f"Not compared: the output of {count:,} layer{'s' * (count > 1)} ({_runs(self.not_compared)})."
             )
-        return "\n".join(lines + [f"Skipped {plain(file)}: {reason}." for file, reason in self.skipped.items()])
+        for reason in dict.fromkeys(self.skipped.values()):
+            files = (plain(file) for file, why in self.skipped.items() if why == reason)
+            lines.append(f"Skipped ({reason}): {', '.join(files)}")
+        return "\n".join(lines)
 
     def _findings(self) -> list[str]:
         if (first := self.first) is None:

@@ -161,7 +161,7 @@ def test_what_was_not_compared_is_said(golden):
     assert (report.ok, report.not_compared) == (True, (0, 3, 4, 5))
     assert set(report.skipped) == {"device.log", "conv\x1b.bin", ".op000_t3.output.bin", "run 2", "op000_t3.shift.npy"}
     assert "Not compared: the output of 4 layers (0, 3-5)." in str(report)
-    assert "Skipped conv\\x1b.bin: its name matches no tensor." in str(report)
+    assert "Skipped (no tensor has such a name): conv\\x1b.bin" in str(report)
 
 
 def test_a_good_copy_does_not_speak_for_a_bad_one(golden):
