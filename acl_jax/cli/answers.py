@@ -46,7 +46,7 @@ class Answers:
         sample["outputs"] = [self._summary(*pair) for pair in zip(outputs, self._outputs, strict=True)]
         return sample
 
-    def _named(self, index: Any) -> dict[str, Any]:
+    def _named(self, index: int | np.integer) -> dict[str, Any]:
         return {"index": int(index), "label": self._labels.get(int(index))}
 
     def _summary(self, stored: np.ndarray, info: TensorInfo) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import time
 import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 import typer
 
@@ -26,6 +26,20 @@ _LEFT_OUT = {  # Lists of a `Dataset`, and their titles.
     "unlisted": "Not in the truth file, and not counted",
     "empty_classes": "Class folders without a sample",
 }
+
+
+class Share(TypedDict):
+    """What one process found, in a form that JSON can carry to the others."""
+
+    accuracy: dict[str, int]
+    seconds: dict[str, float]
+    devices: int
+    rounding: str
+    recipe: str | None
+    unreadable: dict[str, str]
+    classes: int
+    left_out: dict[str, list[str]]
+    checksum: int
 
 
 def command(
@@ -69,7 +83,7 @@ def command(
 
     recipe = options.image_recipe(mean, std, crop, resize)
 
-    def evaluate_share() -> dict[str, Any]:
+    def evaluate_share() -> Share:
         model = options.load_model(model_path, rounding, backends)
         scorer = Scorer(model)
         dataset = find_samples(folder, truth, scorer.classes, label_offset)
@@ -87,7 +101,7 @@ def command(
 
 def _evaluate_share(
     model: "Model", scorer: "Scorer", dataset: "Dataset", recipe: "ImageRecipe", batch: int | None
-) -> dict[str, Any]:
+) -> Share:
     """The counts and times of this process, which takes every n-th sample."""
     import jax
 
@@ -133,7 +147,7 @@ def _note_order(names: list[str]) -> None:
         )
 
 
-def _totals(shares: list[dict[str, Any]]) -> dict[str, Any]:
+def _totals(shares: list[Share]) -> dict[str, Any]:
     from acl_jax.workflows.evaluation import Accuracy
 
     require(len({share["checksum"] for share in shares}) == 1, "the processes did not all find the same samples")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import PurePath
-from typing import Any
 
 from rich.cells import cell_len
 
@@ -55,12 +54,12 @@ def print_table(
         say(" " * indent + "  ".join(cells).rstrip())
 
 
-def print_json(report: Mapping[str, Any]) -> None:
+def print_json(report: Mapping[str, object]) -> None:
     """One strict JSON object with a `format_version`. Arrays become lists, and NaN and infinities null."""
     print(json.dumps(_as_json({"format_version": 1, **report}), indent=2), flush=True)
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: object) -> object:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):

@@ -12,6 +12,8 @@ from acl_jax.cli.printing import note, print_json
 from acl_jax.core.files import atomic_file
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from acl_jax.model.model import Model
     from acl_jax.workflows.images import ImageRecipe
 
@@ -78,7 +80,7 @@ def command(
 
 def _batches(
     model: "Model", paths: Sequence[Path], recipe: "ImageRecipe", recipes: list[str]
-) -> Iterator[tuple[list[tuple[Path, int]], list[Any]]]:
+) -> Iterator[tuple[list[tuple[Path, int]], "list[np.ndarray]"]]:
     """Files joined into batches, with each sample's file and row. The recipe is noted, and put in `recipes`, once."""
     import numpy as np
 

@@ -105,10 +105,10 @@ def _describe_layer(node: Node, kernel: Kernel, record: LayerRecord) -> dict[str
     if (weighted := weighted_layer(kernel)) and record.clamp:
         described |= {"arithmetic": weighted.arithmetic.name.lower(), "clamp": record.clamp}
         described |= {"multiplier": record.multiplier, "shift": record.shift}
-    return _plain(described)
+    return {key: _plain(value) for key, value in described.items()}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """In the types of strict JSON."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()

@@ -4,17 +4,22 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
 
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.model.inputs import checked_inputs, takes_any_batch
 from acl_jax.model.model import Model, compiled_graph
 from acl_jax.workflows.predictions import count_classes, samples_in_file
 from acl_jax.workflows.processes import on_every_process
+
+Array = np.ndarray | jax.Array
+Inputs = Array | Sequence[Array]  # A sequence if the model has several.
+Labelled = tuple[Inputs, ArrayLike | Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -43,13 +48,19 @@ class Accuracy:
         return f"Accuracy({rates}count={self.count})"
 
 
-def evaluate(model: Model, batches: Iterable[tuple[Any, Any]]) -> Accuracy:
-    """A classifier's `top1` and `top5`, as fractions of `count` samples. Ties go to the lower class index.
+def evaluate(model: Model, batches: Iterable[Labelled]) -> Accuracy:
+    """Measure how often a classifier has the right class first, and among its first five.
 
-    `batches` yields (inputs, labels): an array [N, ...] in the model's dtype, or a tuple of them for several inputs,
-    and [N] class indices. Each batch is shared among the local devices, and runs while the next is being made.
-    After `jax.distributed.initialize`, every process passes its own part of the data, however small, and gets the
-    totals of all.
+    Each batch is shared among the local devices, and runs while the next is being made. After
+    `jax.distributed.initialize`, every process passes its own part of the data, however small, and gets the totals.
+
+    Args:
+        model: A model with one output of class scores. Ties go to the lower class index.
+        batches: Yields (inputs, labels): an array [N, ...] in the model's dtype, or a tuple of them for several
+            inputs, and [N] class indices.
+
+    Returns:
+        `top1` and `top5`, as fractions of `count` samples.
 
     >>> g = acl.GraphBuilder()
     >>> model = acl.Model(g.build(g.softmax(g.input(acl.TensorInfo((1, 3), np.float32)))))
@@ -81,7 +92,7 @@ class Scorer:
         zeros = [np.zeros((samples, *info.shape[1:]), info.dtype) for info in self._model.inputs]
         self._scores(self._filled(zeros, samples))
 
-    def score(self, batches: Iterable[tuple[Any, Any]]) -> Accuracy:
+    def score(self, batches: Iterable[Labelled]) -> Accuracy:
         require(isinstance(batches, Iterable), f"batches must yield (inputs, labels), got {type(batches).__name__}")
         total, running = Accuracy(), Future[Accuracy]()
         running.set_result(Accuracy())
@@ -92,7 +103,7 @@ class Scorer:
                 running = worker.submit(self._count, inputs, labels)
             return total + running.result()
 
-    def _checked(self, batches: Iterable[Any]) -> Iterator[tuple[list[Any], np.ndarray]]:
+    def _checked(self, batches: Iterable[Labelled]) -> Iterator[tuple[list[Array], np.ndarray]]:
         for position, batch in enumerate(batches):
             try:
                 is_pair = isinstance(batch, tuple | list) and len(batch) == 2
@@ -104,15 +115,15 @@ class Scorer:
             if len(labels):
                 yield self._filled(inputs, len(labels)), labels
 
-    def _checked_inputs(self, given: Any, samples: int) -> list[Any]:
-        inputs = list(given) if isinstance(given, tuple | list) else [given]
+    def _checked_inputs(self, given: Inputs, samples: int) -> list[Array]:
+        inputs = list(given) if isinstance(given, tuple | list) else [cast(Array, given)]
         if self.fixed_batch and samples < self.fixed_batch and all(np.shape(x)[:1] == (samples,) for x in inputs):
             return checked_inputs(self._filled(inputs, samples), self._model.inputs)
         inputs = checked_inputs(inputs, self._model.inputs)
         require(len(inputs[0]) == samples, f"it has {len(inputs[0])} samples but {samples} labels")
         return inputs
 
-    def _filled(self, inputs: Sequence[Any], samples: int) -> list[Any]:
+    def _filled(self, inputs: Sequence[Array], samples: int) -> list[Array]:
         """Copies, as an iterator may reuse its buffers, filled up to a size that has been compiled if one will do."""
         whole_shares = samples + -samples % len(self.devices)
         size = self.fixed_batch or min((size for size in self._compiled_sizes if size >= samples), default=whole_shares)
@@ -122,11 +133,11 @@ class Scorer:
             for x in inputs
         ]
 
-    def _scores(self, inputs: Sequence[Any]) -> np.ndarray:
+    def _scores(self, inputs: Sequence[Array]) -> np.ndarray:
         results = self._model(*(jax.device_put(inputs, self._sharding) if len(self.devices) > 1 else inputs))
         return np.asarray(results[self._output] if isinstance(results, tuple) else results).reshape(-1, self.classes)
 
-    def _count(self, inputs: Sequence[Any], labels: np.ndarray) -> Accuracy:
+    def _count(self, inputs: Sequence[Array], labels: np.ndarray) -> Accuracy:
         start = time.perf_counter()
         scores = self._scores(inputs)[: len(labels)]
         self.seconds += time.perf_counter() - start
@@ -146,7 +157,7 @@ def _scores_output(model: Model) -> tuple[int, int]:
     return found[0]
 
 
-def _checked_labels(given: Any, classes: int) -> np.ndarray:
+def _checked_labels(given: ArrayLike | Sequence[int], classes: int) -> np.ndarray:
     labels = np.array(given)
     labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
     require(

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -37,12 +36,20 @@ def read_image(
     crop: float = 1.0,
     resize: str = "bilinear",
 ) -> np.ndarray:
-    """An image as a batch of one for the input `info`: [1, H, W, C], [1, C, H, W] or, in gray, [1, H, W].
+    """Read an image file as a model's input: upright, cropped, resized, normalised and quantized.
 
-    It is turned upright, cut to the central `crop` of its height and width, and resized with the filter "nearest",
-    "bilinear", "bicubic", "lanczos" or "area". `mean` and `std`, one number or one a channel, apply to 0..255
-    pixels, and the result is quantized for the input. Without them uint8 takes the pixels, int8 pixel - 128, and
-    float pixel / 127.5 - 1.
+    Without `mean` and `std`, uint8 takes the pixels, int8 pixel - 128, and float pixel / 127.5 - 1.
+
+    Args:
+        path: A JPEG, PNG, WebP, BMP, GIF, TIFF or PPM file.
+        info: The input, such as `model.inputs[0]`: [1, H, W, C], [1, C, H, W] or, in gray, [1, H, W].
+        mean: Subtracted from the 0..255 pixels; one number, or one a channel.
+        std: Then divides them; one number, or one a channel.
+        crop: The central fraction of the height and width to keep.
+        resize: The filter: "nearest", "bilinear", "bicubic", "lanczos" or "area".
+
+    Returns:
+        A batch of one, with the input's shape and type.
 
     >>> path = getfixture("tmp_path") / "red.png"
     >>> Image.new("RGB", (64, 48), "red").save(path)
@@ -66,7 +73,7 @@ class ImageRecipe:
 
     def __post_init__(self) -> None:
         for name, value in (("mean", self.mean), ("std", self.std)):
-            numbers: Any = value if is_sequence(value) else [value]
+            numbers: Sequence[object] = value if is_sequence(value) else [value]
             are_finite = len(numbers) and all(isinstance(x, Real) and np.isfinite(float(x)) for x in numbers)
             require(value is None or are_finite, f"{name} must be a finite number or one a channel, got {value!r}")
         require(self.std is None or np.all(self.std), f"std must not be zero, got {self.std!r}")

@@ -1,7 +1,6 @@
 """What a model's outputs say about each sample."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ def is_class_map(info: TensorInfo) -> bool:
     return info.quant is None and info.dtype in (np.int32, np.int64)
 
 
-def rows_of_outputs(model: Model, inputs: Sequence[Any]) -> list[np.ndarray]:
+def rows_of_outputs(model: Model, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Run the model. Each output has one row a sample and the file's dtype."""
     batch = samples_in_file(model)
     samples = len(inputs[0]) if takes_any_batch(model.inputs) else batch

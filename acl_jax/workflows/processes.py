@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from acl_jax.core.errors import ValidationError
+from acl_jax.core.errors import require
+
+T = TypeVar("T")
 
 
-def on_every_process(work: Callable[[], Any]) -> list[Any]:
+def on_every_process(work: Callable[[], T]) -> list[T]:
     """Each process's result of `work`, which JSON must be able to hold. If one fails all do, and none waits in vain."""
     if jax.process_count() == 1:
         return [work()]
@@ -19,16 +21,14 @@ def on_every_process(work: Callable[[], Any]) -> list[Any]:
     try:
         result = work()
     except Exception as error:
-        _gather({"error": str(error)})
+        _gather(str(error))
         raise
-    reports = _gather({"result": result})
-    for process, report in enumerate(reports):
-        if "error" in report:
-            raise ValidationError(f"process {process} failed: {report['error']}")
-    return [report["result"] for report in reports]
+    for process, failure in enumerate(_gather(None)):
+        require(failure is None, f"process {process} failed: {failure}")
+    return _gather(result)
 
 
-def _gather(value: Any) -> list[Any]:
+def _gather(value: T) -> list[T]:
     text = json.dumps(value).encode()
     longest = int(multihost_utils.process_allgather(np.int32(len(text))).max())
     rows = multihost_utils.process_allgather(np.frombuffer(text.ljust(longest), np.uint8))

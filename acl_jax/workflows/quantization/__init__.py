@@ -1,22 +1,26 @@
 """Post-training quantization to int8, by TFLite's conventions."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
 
 from acl_jax.core.errors import require
 from acl_jax.model.model import Model, compiled_graph
-from acl_jax.workflows.quantization.calibration import observed_ranges
+from acl_jax.workflows.quantization.calibration import Samples, observed_ranges
 from acl_jax.workflows.quantization.conversion import to_int8
 from acl_jax.workflows.quantization.preparation import prepared
 
 
-def quantize_model(float_model: Model, samples: Iterable[Any]) -> Model:
-    """The int8 form of a float32 model, with the activations' ranges that `samples` bring about.
+def quantize_model(float_model: Model, samples: Samples) -> Model:
+    """Turn a float32 model into an int8 one.
 
-    `samples` yields input batches: arrays, or tuples of them if the model has several inputs. Batch norms and ReLUs
-    are folded into their layers, and weights get a scale for each output channel. Inputs and outputs are int8 too.
+    Batch norms and ReLUs are folded into their layers, and weights get a scale for each output channel.
+
+    Args:
+        float_model: A model that takes and computes float32.
+        samples: Yields batches of typical inputs, which set each activation's range: arrays, or tuples of them if the
+            model has several inputs.
+
+    Returns:
+        The quantized model. Its inputs and outputs are int8 too.
 
     >>> g = acl.GraphBuilder()
     >>> y = g.fully_connected(g.input(acl.TensorInfo((1, 2), np.float32)), np.float32([[1], [-2]]))

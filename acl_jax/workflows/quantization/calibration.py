@@ -1,11 +1,12 @@
 """The least and the greatest value that each float tensor takes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from acl_jax.backends.assignment import backend_names, compile_graph
 from acl_jax.core.errors import ValidationError, require
@@ -16,18 +17,19 @@ from acl_jax.model.program import Program, Weights
 from acl_jax.quant.rounding import Rounding
 
 Range = tuple[float, float]
+Samples = Iterable[ArrayLike | Sequence[ArrayLike]]  # Batches; each is a sequence if the model has several inputs.
 
 _SAMPLES_AT_ONCE = 8
 
 
-def observed_ranges(graph: Graph, rounding: Rounding, samples: Iterable[Any]) -> dict[int, Range]:
+def observed_ranges(graph: Graph, rounding: Rounding, samples: Samples) -> dict[int, Range]:
     """For every float32 tensor. Each range holds zero, which padding needs, and leaves out infinities."""
     program = Program(compile_graph(graph, backend_names(None), rounding, optimize=False), rounding)
     floats = [tensor for tensor, info in graph.tensors.items() if info.dtype == np.float32]
     computed = [tensor for tensor in floats if tensor not in graph.constants]
 
     @jax.jit
-    def extremes(weights: Weights, *inputs: Any) -> jax.Array:
+    def extremes(weights: Weights, *inputs: jax.Array) -> jax.Array:
         values = program.tensors(weights, *inputs)
         return jnp.array([_extremes(values[tensor]) for tensor in computed])
 
@@ -44,17 +46,17 @@ def observed_ranges(graph: Graph, rounding: Rounding, samples: Iterable[Any]) ->
     return ranges
 
 
-def _extremes(values: Any) -> Range:
+def _extremes(values: np.ndarray | jax.Array) -> Range:
     xp = jnp if isinstance(values, jax.Array) else np
     finite = xp.where(xp.isinf(values), 0, values)
     # XLA's reductions may drop a NaN.
     return xp.where(xp.isnan(values).any(), np.nan, finite.min(initial=0))[()], finite.max(initial=0)
 
 
-def _parts(samples: Iterable[Any], infos: Sequence[TensorInfo]) -> Iterator[list[np.ndarray]]:
+def _parts(samples: Samples, infos: Sequence[TensorInfo]) -> Iterator[list[np.ndarray]]:
     """Batches of only two sizes, since each size is a compilation, and small enough for any memory."""
     if getattr(samples, "ndim", None) == infos[0].ndim:
-        samples = [samples]
+        samples = [cast(ArrayLike, samples)]
     require(isinstance(samples, Iterable), f"samples must yield input batches, got a {type(samples).__name__}")
     for index, batch in enumerate(samples):
         try:
