@@ -21,6 +21,7 @@ _COMMENTS = re.compile(r"(?://|#)[^\n]*|/\*.*?\*/", re.DOTALL)
 _INITIALIZER = re.compile(r"[=\]]\s*\{")
 _XXD_LINE = re.compile(r"^[0-9a-f]{7,8}: ((?:[0-9a-f]{2,} )+) .*$", re.MULTILINE)
 _PUNCTUATION = str.maketrans(dict.fromkeys('{}[],;"\x1a', " "))
+_DECIMAL_COMMA = re.compile(r"(?<![\w,.])[0-9]+,[0-9]+(?![\w,.])")
 _PADDED_HEX = re.compile(r"0[0-9](?:[0-9]{2})*")
 _BYTES = re.compile(r"(?:0[xX])?((?:[0-9a-fA-F]{2})+)")
 
@@ -49,7 +50,7 @@ def decode_values(path: Path, dtype: np.dtype, check_size: Callable[[int], None]
         out.seek(0)
         out.truncate()
         try:
-            for words in _words(path):
+            for words in _words(path, dtype):
                 out.write(reading(words, dtype))
             check_size(out.tell())
         except _WrongWord as error:
@@ -71,13 +72,15 @@ class _WrongWord(Exception):
         super().__init__(f"{word[:40]!r} {reason}")
 
 
-def _words(path: Path) -> Iterator[list[str]]:
+def _words(path: Path, dtype: np.dtype) -> Iterator[list[str]]:
     with open_text(path) as file:
         blocks = _without_comments(iter(lambda: file.read(_BLOCK) + file.readline(), ""))
         first = next(blocks, "")
         blocks = chain([first], blocks)
         if path.suffix.lower() in C_SUFFIXES or _INITIALIZER.search(first):
             blocks = _array_body(blocks)
+        elif dtype.kind == "f" and "." not in first and (comma := _DECIMAL_COMMA.search(first)):
+            raise ValidationError(f"{comma[0][:40]!r} could be one number or two; write numbers with a decimal point")
         for block in blocks:
             yield block.translate(_PUNCTUATION).split()
 

@@ -93,6 +93,7 @@ def test_digits_that_could_be_decimal_or_hex(tmp_path, name, text, expected):
         ("a.txt", "1 2 3", np.int8([0, 0]), r"it has 3 values, but int8\[2\] has 2"),
         ("a.txt", "", np.int8([0, 0]), "it has 0 values"),
         ("a.txt", "0000803f", np.float32([0]), "a value or its bytes in reverse"),
+        ("a.csv", "0,5;0,25", np.zeros(4, np.float32), "'0,5' could be one number or two"),
         ("a.h", "int a[] = {1, 2};\nint b[] = {3, 4};", np.int8([0, 0]), "more than one array"),
         ("a.dat", "\1\2\0\0\0\0\3", np.int8([0, 0]), r"not text; .* \.bin or \.raw"),
     ],
