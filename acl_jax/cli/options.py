@@ -27,7 +27,7 @@ Rounding = Annotated[
     typer.Option(
         "--rounding",
         metavar="NAME",
-        help="Whose bits to give: tflite (the default), tflite_micro, tflite_single, acl or xnnpack.",
+        help="Whose bits to give: tflite (the default), tflite_micro, tflite_single, tflite_2_14, acl or xnnpack.",
     ),
 ]
 Backends = Annotated[

@@ -1,17 +1,22 @@
 """Resizing, bit for bit as LiteRT does it. Coordinates and weights are worked out on the host."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.affine import round_half_away
 from acl_jax.core.arguments import Pair
+from acl_jax.kernels.rescale import separately_rounded
 from acl_jax.quant.fixed_point import rounding_shift
 
 _FIXED_POINT_BITS = 10
+_XNNPACK_BITS = 11
+
+_Neighbours = list[tuple[np.ndarray, np.ndarray]]  # (indices, weights) of the pixel before and the pixel after.
 
 
 class Sampling(NamedTuple):
@@ -29,7 +34,7 @@ class Sampling(NamedTuple):
         return np.float32(inputs) / np.float32(outputs)
 
 
-def resize_nearest(x: Any, size: Pair, sampling: Sampling, layout: str) -> Any:
+def resize_nearest(x: jax.Array, size: Pair, sampling: Sampling, layout: str) -> jax.Array:
     for letter, new_size in zip("HW", size, strict=True):
         axis = layouts.axis(layout, letter)
         centres = np.arange(new_size, dtype=np.float32) + np.float32(0.5 * sampling.half_pixel_centers)
@@ -39,25 +44,35 @@ def resize_nearest(x: Any, size: Pair, sampling: Sampling, layout: str) -> Any:
     return x
 
 
-def resize_bilinear(x: Any, size: Pair, sampling: Sampling, layout: str) -> Any:
+def resize_bilinear(x: jax.Array, size: Pair, sampling: Sampling, layout: str) -> jax.Array:
     """int8 interpolates in fixed point; uint8 and floats in float32."""
     in_fixed_point = x.dtype == np.int8
-    neighbours = _fixed_point_neighbours if in_fixed_point else _float_neighbours
+    total = _blend(x, size, sampling, layout, _fixed_point_neighbours if in_fixed_point else _float_neighbours)
+    if in_fixed_point:
+        return jnp.asarray(rounding_shift(total, 2 * _FIXED_POINT_BITS), x.dtype)
+    return (total + 0.5 if x.dtype == np.uint8 else total).astype(x.dtype)
+
+
+def resize_bilinear_as_xnnpack(x: jax.Array, size: Pair, sampling: Sampling, layout: str) -> jax.Array:
+    """For both 8-bit types. Ties go up."""
+    total, bits = _blend(x, size, sampling, layout, _xnnpack_neighbours), 2 * _XNNPACK_BITS
+    return ((total + (1 << (bits - 1))) >> bits).astype(x.dtype)
+
+
+def _blend(
+    x: jax.Array, size: Pair, sampling: Sampling, layout: str, neighbours: Callable[[int, int, Sampling], _Neighbours]
+) -> jax.Array:
+    """The weighted sum of the four pixels around each place, in the weights' type."""
     row_axis, col_axis = layouts.axis(layout, "H"), layouts.axis(layout, "W")
     rows, cols = neighbours(x.shape[row_axis], size[0], sampling), neighbours(x.shape[col_axis], size[1], sampling)
 
-    total = 0
+    total: jax.Array | np.ndarray | int = 0
     for col, col_weight in cols:
         for row, row_weight in rows:
             corner = _take(_take(x, col, col_axis), row, row_axis).astype(row_weight.dtype)
-            corner = _rounded(corner * row_weight.reshape(layouts.arrange(layout, 1, H=-1)))
-            total += _rounded(corner * col_weight.reshape(layouts.arrange(layout, 1, W=-1)))
-    if in_fixed_point:
-        return jnp.asarray(rounding_shift(total, 2 * _FIXED_POINT_BITS), x.dtype)
-    return jnp.asarray(total + 0.5 if x.dtype == np.uint8 else total).astype(x.dtype)
-
-
-_Neighbours = list[tuple[NDArray[Any], NDArray[Any]]]  # (indices, weights) of the pixel before and the pixel after.
+            weighted = separately_rounded(corner * row_weight.reshape(layouts.arrange(layout, 1, H=-1)))
+            total += separately_rounded(weighted * col_weight.reshape(layouts.arrange(layout, 1, W=-1)))
+    return jnp.asarray(total)
 
 
 def _float_neighbours(size: int, new_size: int, sampling: Sampling) -> _Neighbours:
@@ -78,10 +93,15 @@ def _fixed_point_neighbours(size: int, new_size: int, sampling: Sampling) -> _Ne
     return [(before, one - (positions - before * one)), (-(-positions // one), positions - before * one)]
 
 
-def _take(x: Any, indices: NDArray[Any], axis: int) -> Any:
+def _xnnpack_neighbours(size: int, new_size: int, sampling: Sampling) -> _Neighbours:
+    step = sampling.step(size, new_size)
+    positions = np.arange(new_size, dtype=np.float32) * step
+    if sampling.half_pixel_centers:
+        positions = (positions + (step / 2 - 0.5)).clip(0, size - 1)
+    before = np.floor(positions)
+    weights = np.rint((positions - before) * 2**_XNNPACK_BITS).astype(np.int32)
+    return [(before, 2**_XNNPACK_BITS - weights), (before + 1, weights)]
+
+
+def _take(x: jax.Array, indices: np.ndarray, axis: int) -> jax.Array:
     return jnp.take(x, indices.astype(np.int32), axis, mode="clip")
-
-
-def _rounded(product: Any) -> Any:
-    """Keep XLA from regrouping a float product or fusing it into an addition, which would change its last bit."""
-    return product if product.dtype.kind == "i" else jnp.where(product != product, jnp.nan, product)

@@ -6,7 +6,6 @@ Each takes NumPy steps from the input's zero point and gives steps from the outp
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +14,15 @@ from acl_jax.core.affine import round_half_away
 from acl_jax.kernels.rescale import float32_ratio, narrow_multiplier
 from acl_jax.quant import elementary
 from acl_jax.quant.fixed_point import INT32_MAX, rounding_shift, scale, scale_by, split_multiplier
+from acl_jax.quant.rounding import Rounding
 
 Steps = NDArray[np.int32]
-RealFunction = Callable[[Any], Any]  # Of NumPy float32 arrays.
+RealFunction = Callable[[np.ndarray], np.ndarray]  # Of NumPy float32 arrays.
 
 _BEYOND_ANY_RANGE = 512
 
 
-def _rounded_once(function: Callable[[Any], Any]) -> RealFunction:
+def _rounded_once(function: Callable[[np.ndarray], np.ndarray]) -> RealFunction:
     """The float32 nearest to the true result, which unlike NumPy's float32 functions is the same on every machine."""
     return lambda x: function(x.astype(np.float64)).astype(np.float32)
 
@@ -51,10 +51,12 @@ def through_reals(function: RealFunction, x: Steps, in_scale: float, out_scale: 
     return round_half_away(steps).astype(np.int32)
 
 
-def leaky_relu(x: Steps, in_scale: float, out_scale: float, slope: float, *, twice: bool) -> Steps:
-    above = scale_by(x, in_scale / out_scale, twice=twice)
+def leaky_relu(x: Steps, in_scale: float, out_scale: float, slope: float, *, rounding: Rounding) -> Steps:
+    above = scale_by(x, rounding.quotient([in_scale], [out_scale]), twice=rounding.twice)
     steepness = abs(float32_ratio(slope, 1))  # A file holds the slope as a float32.
-    below = scale_by(-x if slope < 0 else x, in_scale * steepness / out_scale, twice=twice)
+    below = scale_by(
+        -x if slope < 0 else x, rounding.quotient([in_scale, steepness], [out_scale]), twice=rounding.twice
+    )
     return np.where(x >= 0, above, below)
 
 
@@ -64,12 +66,12 @@ def sqrt(x: Steps, in_scale: float, out_scale: float) -> Steps:
     return np.minimum(root / np.float32(out_scale), _BEYOND_ANY_RANGE).astype(np.int32)
 
 
-def rsqrt(x: Steps, in_scale: float, out_scale: float, *, twice: bool) -> Steps:
+def rsqrt(x: Steps, in_scale: float, out_scale: float, *, rounding: Rounding) -> Steps:
     """Zero gives the largest value, and so do negative numbers, which LiteRT refuses."""
     root_multiplier, root_shift = (part[np.maximum(x, 0)] for part in _inverse_roots())
-    fine = scale(np.ones_like(x), root_multiplier, root_shift + 20, twice=twice)
-    multiplier, shift = split_multiplier(1 / (math.sqrt(in_scale) * out_scale))
-    return np.where(x > 0, scale(fine, multiplier, shift - 20, twice=twice), _BEYOND_ANY_RANGE)
+    fine = scale(np.ones_like(x), root_multiplier, root_shift + 20, twice=rounding.twice)
+    multiplier, shift = split_multiplier(1 / rounding.quotient([math.sqrt(in_scale), out_scale], [1]))
+    return np.where(x > 0, scale(fine, multiplier, shift - 20, twice=rounding.twice), _BEYOND_ANY_RANGE)
 
 
 @cache
@@ -81,7 +83,7 @@ def hard_swish(x: Steps, in_scale: float, out_scale: float) -> Steps:
     """x times a gate that rises from 0 at -3 to 1 at 3, both held in 16 bits."""
     fine, fine_scale = x.astype(np.int64) << 7, in_scale / 128
 
-    def times(values: Any, multiplier: Any) -> Any:
+    def times(values: np.ndarray, multiplier: NDArray[np.int32]) -> np.ndarray:
         return (values * narrow_multiplier(int(multiplier)) + 2**14) >> 15
 
     multiplier, shift = split_multiplier(float32_ratio(fine_scale, 3 / 2**15))
@@ -95,7 +97,7 @@ def hard_swish(x: Steps, in_scale: float, out_scale: float) -> Steps:
     return gated << min(shift, 15) if shift > 0 else rounding_shift(gated, -shift)
 
 
-def _int16(values: Any) -> Any:
+def _int16(values: np.ndarray) -> np.ndarray:
     return values.clip(-(2**15), 2**15 - 1)
 
 

@@ -91,7 +91,10 @@ class WeightedLayer(Layer):
         if not (self.x.quant and self.w.quant and self.output.quant):
             return None
         quant, dtype = self.output.quant, self.output.dtype
-        ratio = self.rounding.ratio(self.x.quant.scales, self.w.quant.scales, quant.scales)
+        one_multiplier = self.w.quant.axis is None and (dtype == np.uint8 or self.name == "fully_connected")
+        ratio = self.rounding.ratio(
+            self.x.quant.scales, self.w.quant.scales, quant.scales, one_multiplier=one_multiplier
+        )
         ratio = layouts.per_channel(ratio, layout) if ratio.ndim else ratio
         return OutputStage(ratio, self.arithmetic, quant.zero_point, self._clamp, dtype)
 

@@ -10,9 +10,12 @@ import acl_jax as acl
 from acl_jax.tflite.writer import write
 from tests.support import data
 from tests.support.litert import LiteRT
-from tests.support.operator_cases import make_case
+from tests.support.operator_cases import NAMES_AND_TYPES, case_at_ties, make_case
+from tests.support.operator_differential import Differential
 from tests.support.operator_draws import Draw
-from tests.support.operator_files import File, case, constant, difference
+from tests.support.operator_files import SAMPLES, File, case, constant, difference, result, variable
+from tests.support.operator_layers import layer_at_ties
+from tests.support.operator_oracle import Oracle
 
 # TFLite Micro refuses the others: they are uint8, or have float16 weights.
 MICRO_MODELS = [
@@ -65,19 +68,58 @@ def test_tflite_micro_on_operators():
     assert file.differences(file.run(rounding="tflite_micro"), theirs) == []
 
 
-def delegated(name, dtype):
-    """Cases that XNNPACK takes: it has no fused tanh, and wants a fully connected layer's rows whole."""
-    for seed in range(100):
-        each = make_case(name, dtype, seed)
-        whole_rows = name != "FULLY_CONNECTED" or each.options["keep_num_dims"]
-        if each.options["fused_activation_function"] != 4 and whole_rows:
-            yield each
+# The 8-bit operators that XNNPACK takes, and that do more than move values.
+DELEGATED = """ADD CONV_2D DEPTHWISE_CONV_2D ELU FULLY_CONNECTED LEAKY_RELU LOGISTIC MAX_POOL_2D MEAN MUL QUANTIZE
+    RESIZE_BILINEAR SUB SUM TANH TRANSPOSE_CONV"""
 
 
-@pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD"])
-def test_xnnpack(name):
-    file = File(each for dtype in (np.int8, np.uint8) for each in list(delegated(name, dtype))[:5])
+def test_xnnpack():
+    with Oracle("AUTO") as oracle:
+        for name in DELEGATED.split():
+            differential = Differential(oracle, "xnnpack")
+            dtypes = [dtype for each, dtype in NAMES_AND_TYPES if each == name and dtype in (np.int8, np.uint8)]
+            assert differential.faults(make_case(name, dtype, seed) for dtype in dtypes for seed in range(4)) == []
+            assert differential.tally["compared"], name
+
+
+def test_xnnpack_at_ties():
+    """Round scales put results half way between steps, where the order of its float32 operations shows."""
+    cases = []
+    for draw in (Draw(0, np.int8), Draw(0, np.uint8)):
+        zero = np.iinfo(draw.dtype).min
+        for count, before, after in ((4, 0.01, 0.05), (6, 0.05, 0.3), (49, 0.07, 0.2), (10, 0.03, 0.1)):
+            x, y = draw.input((1, count, 999), (before, zero + 140)), (after, zero + 61)
+            cases += [case(name, [x, constant([1])], draw.output(y)) for name in ("MEAN", "SUM")]
+        for dtype in (np.float32, np.float16):
+            halves = np.broadcast_to(np.arange(-300, 300) * 0.015, (SAMPLES, 1, 600)).astype(dtype)
+            cases.append(case("QUANTIZE", [variable(halves)], draw.output((0.03, zero + 101))))
+        cases += [case_at_ties(name, draw.dtype, 1) for name in ("LEAKY_RELU", "MUL", "QUANTIZE")]
+        cases += [layer_at_ties(name, draw) for name in ("CONV_2D", "FULLY_CONNECTED")]
+    cases.append(case("ELU", [Draw(0, np.int8).every_value((0.03, 1))], result(np.int8, (0.1, 38))))
+    file = File(cases)
     assert file.differences(file.run(rounding="xnnpack"), LiteRT(with_shapes(file), xnnpack=True)(*file.inputs())) == []
+
+
+def test_xnnpack_leaves_far_ratios_to_the_builtin_kernels():
+    draw = Draw(0, np.int8)
+    x, coarse = draw.every_value((0.003, 5)), (0.9, 3)
+    file = File(
+        [
+            case("QUANTIZE", [x], draw.output(coarse)),
+            case("LEAKY_RELU", [x], draw.output((0.007, 3)), alpha=0.008),
+            case("MUL", [x, x], draw.output((0.6, 3))),
+            case("SUB", [draw.every_value((0.0004, 5)), draw.every_value(coarse)], draw.output((0.7, 3))),
+        ]
+    )
+    assert file.differences(file.run(rounding="xnnpack"), LiteRT(with_shapes(file), xnnpack=True)(*file.inputs())) == []
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v2_pytorch_int8", "deeplabv3_mnv2_dm05_uint8"])
+def test_xnnpack_on_real_models(name):
+    path = data.path(f"models/{name}.tflite")
+    model = acl.load(path, rounding="xnnpack")
+    x = Draw(0, model.inputs[0].dtype).values(model.inputs[0].shape)
+    assert difference(np.asarray(model(x)), LiteRT(path, xnnpack=True)(x)[0]) is None
 
 
 def test_xnnpack_adds_differently_from_the_reference():

@@ -12,7 +12,8 @@ from tests.support.operator_files import File
 from tests.support.operator_limits import known_limit
 from tests.support.operator_oracle import Refusal
 
-RESOLVERS = {"tflite": "BUILTIN_REF", "xnnpack": "AUTO"}  # The kernels that each rounding is named for.
+# The kernels that each rounding is named for.
+RESOLVERS = {"tflite": "BUILTIN_REF", "tflite_2_14": "BUILTIN_REF", "xnnpack": "AUTO"}
 _CASES_IN_A_PROGRAM = 24
 
 

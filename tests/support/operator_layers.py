@@ -5,7 +5,7 @@ import math
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tests.support.operator_files import Case, case, constant, result
+from tests.support.operator_files import SAMPLES, Case, case, constant, result, variable
 
 
 def _weighted(draw, x_shape, w_shape, axis, terms, *, needs_bias=False):
@@ -65,6 +65,23 @@ def _fully_connected(name, draw):
     depth = shape[-1] if keep else draw.choice(shape[-1], shape[-1] // 2, math.prod(shape[1:]))
     *operands, y = _weighted(draw, shape, (draw.int(2, 30), depth), 0, depth)
     return case(name, operands, y, keep_num_dims=keep, fused_activation_function=draw.int(0, 3))
+
+
+def layer_at_ties(name, draw):
+    """Sums of millions on both sides of a rounding step, which show the last bits of the ratio of scales."""
+    channels, zero = 4, np.iinfo(draw.dtype).min + 128
+    x_scale, w_scale = draw.real(0.01, 0.1), draw.real(0.001, 0.01)
+    out_scale = float(np.float32(x_scale * w_scale * draw.real(4e6, 8e6)))
+    shape = {"DEPTHWISE_CONV_2D": (1, 1, 1, channels), "FULLY_CONNECTED": (channels, 1)}.get(name, (channels, 1, 1, 1))
+    codes = np.arange(zero - 128, zero + 128).astype(draw.dtype)
+    x = variable(np.broadcast_to(codes.reshape(256, 1, 1), (SAMPLES, 1, 256, 1, 1)), (x_scale, zero))
+    w = constant(np.full(shape, zero + 1), draw.dtype, (w_scale, zero))
+    halfway = (np.arange(channels) + 120.5) * out_scale / (x_scale * w_scale)
+    bias = constant(halfway, quant=(np.float32(x_scale) * np.float32(w_scale), 0))
+    inputs = [constant([1, 256, 1, channels]), w, x, bias] if name == "TRANSPOSE_CONV" else [x, w, bias]
+    options = {} if name == "FULLY_CONNECTED" else {"stride_h": 1, "stride_w": 1}
+    options |= {"depth_multiplier": channels} if name == "DEPTHWISE_CONV_2D" else {}
+    return case(name, inputs, draw.output((out_scale, zero)), **options)
 
 
 def _batch_matmul(name, draw):

@@ -14,7 +14,30 @@ _ON_STORED_VALUES = (*MOVE_MAKERS, "CAST", "FLOOR_DIV", "MAXIMUM", "MINIMUM", "N
 
 def known_limit(each, rounding):
     with np.errstate(all="ignore"):
-        return any(limit(each) for limit in _LIMITS)
+        own = {"tflite_2_14": [_fault_of_2_14], "xnnpack": [_floats_that_are_not_finite]}.get(rounding, [])
+        return any(limit(each) for limit in (*_LIMITS, *own))
+
+
+def _floats_that_are_not_finite(each):
+    """What XNNPACK makes of them depends on the instruction set."""
+    return any(x and x.dtype.kind == "f" and not np.isfinite(held(x)).all() for x in each.inputs)
+
+
+def _fault_of_2_14(each):
+    """What that release gets wrong, or does not have; docs/rounding.md lists them."""
+    x, second = (*each.inputs, None)[:2]
+    match each.code:
+        case "FULLY_CONNECTED":
+            return len(second.quant or ()) > 2
+        case "REVERSE_V2":
+            return held(second).size > 1
+        case "SUM":
+            return x.dtype in (np.int8, np.uint8)
+        case "BATCH_MATMUL":
+            return x.shape[:-2] != second.shape[:-2]
+        case "DIV":  # Later releases fail on a divisor of zero.
+            return bool(second.quant) and (held(second) == np.min(second.quant[1])).any()
+    return each.code == "TFLite_Detection_PostProcess"
 
 
 def _scale(operand):
@@ -39,6 +62,8 @@ def _float_beyond_its_integer(each):
     if each.code == "CAST" and x.dtype.kind == "f" and y.dtype.kind in "iu":
         whole = np.trunc(held(x).astype(np.float64))
         return not ((whole >= np.iinfo(y.dtype).min) & (whole <= np.iinfo(y.dtype).max)).all()
+    if each.code == "EXP" and x.quant and y.quant:
+        return np.exp((held(x).max(initial=-128) - np.float64(np.min(x.quant[1]))) * _scale(x)) / _scale(y) >= 2**30
     if each.code == "POW" and x.dtype.kind == "i":
         return _steps(x) ** _steps(each.inputs[1]) >= 2**31
     return False
@@ -102,6 +127,8 @@ def _resize_past_the_edge(each):
 def _nothing_to_read(each):
     """LiteRT leaves the result unwritten, or reads outside its input."""
     shape = each.inputs[0].shape
+    if each.code == "TRANSPOSE_CONV":
+        return 0 in each.inputs[2].shape
     return (each.code == "TRANSPOSE" and not shape) or (each.code == "STRIDED_SLICE" and 0 in shape)
 
 

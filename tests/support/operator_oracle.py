@@ -21,7 +21,7 @@ class Refusal(Exception):
 
 
 class Oracle(contextlib.AbstractContextManager):
-    """`resolver` names an `OpResolverType`: "BUILTIN_REF" for the reference kernels, "AUTO" for the default ones."""
+    """`resolver` names an `OpResolverType`: "BUILTIN_REF" for the reference kernels, "AUTO" for XNNPACK alone."""
 
     def __init__(self, resolver="BUILTIN_REF", python=sys.executable):
         self._command, self._process = [python, "-P", __file__, resolver], None
@@ -81,6 +81,10 @@ def _serve(resolver):
                 interpreter.set_tensor(details["index"], _array(*value))
             interpreter.invoke()
             answer = [_plain(interpreter.get_tensor(each["index"])) for each in interpreter.get_output_details()]
+            operators = interpreter._get_ops_details()
+            delegated = {index for each in operators if each["op_name"] == "DELEGATE" for index in each["outputs"]}
+            if resolver == "AUTO" and interpreter.get_output_details()[0]["index"] not in delegated:
+                answer = "XNNPACK did not take the operator"
         except (RuntimeError, ValueError) as error:
             answer = str(error)
         signal.alarm(0)

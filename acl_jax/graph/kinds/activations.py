@@ -1,7 +1,6 @@
 """Activation functions as nodes of their own."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +11,8 @@ from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import Context, Kernel, finite, require_real, require_rows, single_quant
 from acl_jax.graph.kinds.unary import Formula, elementwise
-from acl_jax.kernels import rescale, unary
+from acl_jax.kernels import rescale, unary, xnnpack
+from acl_jax.kernels.rescale import Integers
 from acl_jax.kernels.softmax import quantized_log_softmax, quantized_softmax
 from acl_jax.ops.layer import INTEGER_TYPES
 from acl_jax.quant.fixed_point import scale_by
@@ -24,22 +24,31 @@ def activation(context: Context, x: TensorInfo, *, function: ActivationLike) -> 
     require_real("x", x)
     output, apply = context.output(x), as_activation(function)
     if x.dtype not in INTEGER_TYPES or not apply.bounds:
-        return elementwise(context, x, apply, partial(_tabulate, apply, context.rounding))
+        return elementwise(context, x, apply, partial(_tabulate, apply, context.rounding, output.zero_point))
     before, after = single_quant("x", x), single_quant("the output", output)
     if context.rounding.name == "tflite_micro" and apply.name == "relu6":
         after = before  # TFLite Micro clamps the stored values and does not rescale them.
 
-    def relu(codes: Any) -> Any:
-        steps = scale_by(rescale.centred(codes, before), before.scale / after.scale, twice=context.rounding.twice)
+    def relu(codes: Integers) -> Integers:
+        ratio = context.rounding.quotient([before.scale], [after.scale])
+        steps = scale_by(rescale.centred(codes, before), ratio, twice=context.rounding.twice)
         return rescale.stored(steps, after, clamp_range(apply.bounds, after, x.dtype), x.dtype)
 
     return Kernel((output,), relu, batched=True)
 
 
-def _tabulate(function: Activation, rounding: Rounding, steps: unary.Steps, in_scale: float, out_scale: float) -> Any:
+def _tabulate(
+    function: Activation, rounding: Rounding, zero_point: int, steps: unary.Steps, in_scale: float, out_scale: float
+) -> Integers:
     formula: Formula
-    is_micro = rounding.name == "tflite_micro"
+    is_micro, is_xnnpack = rounding.name == "tflite_micro", rounding.name == "xnnpack"
     match function:
+        case Activation("elu" | "logistic" | "tanh" as name, None | 1, None | 1) if is_xnnpack:
+            return xnnpack.through_reals(unary.REAL_FUNCTIONS[name], steps, in_scale, out_scale, zero_point)
+        case Activation("leaky_relu", float(slope)) if is_xnnpack and (
+            (delegated := xnnpack.rescaled_steps(steps, in_scale, out_scale, slope)) is not None
+        ):
+            return delegated
         case Activation("logistic") if is_micro and out_scale == 1 / 256:
             return unary.logistic_as_micro(steps, in_scale)
         case Activation("tanh", 1, 1) if is_micro and out_scale == 1 / 128:
@@ -47,7 +56,7 @@ def _tabulate(function: Activation, rounding: Rounding, steps: unary.Steps, in_s
         case Activation("hard_swish"):
             formula = unary.hard_swish
         case Activation("leaky_relu") | Activation("abs"):
-            formula = partial(unary.leaky_relu, slope=-1 if function.a is None else function.a, twice=rounding.twice)
+            formula = partial(unary.leaky_relu, slope=-1 if function.a is None else function.a, rounding=rounding)
         case Activation(name, None | 1, None | 1) if name in unary.REAL_FUNCTIONS:
             formula = partial(unary.through_reals, unary.REAL_FUNCTIONS[name])
         case _:

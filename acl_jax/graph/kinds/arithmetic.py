@@ -3,8 +3,9 @@
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -23,24 +24,20 @@ from acl_jax.graph.kernel import (
     require_type,
     single_quant,
 )
-from acl_jax.kernels import rescale
+from acl_jax.kernels import rescale, xnnpack
+from acl_jax.kernels.rescale import Integers
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.quant.fixed_point import INT32_MAX, scale_by
 from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.plane import Plane
 
-_Binary = Callable[[Any, Any], Any]
-_Formula = Callable[[Any, float, Any, float, float], Any]  # (a's steps and scale, b's, the output's scale) to steps.
+_Binary = Callable[[jax.Array, jax.Array], jax.Array]
+# From a's steps and scale, b's, and the output's scale, to the output's steps.
+_Formula = Callable[[Integers, float, Integers, float, float], Integers]
 
 
 def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
-    def steps(x: Any, x_scale: float, y: Any, y_scale: float, out_scale: float) -> Any:
-        x_ratio, y_ratio = (rescale.float32_ratio(step, out_scale) for step in (x_scale, y_scale))
-        # XNNPACK leaves other ratios to LiteRT's own kernels.
-        if context.rounding.name == "xnnpack" and all(2**-10 <= ratio < 2**8 for ratio in (x_ratio, y_ratio)):
-            return rescale.add_steps_as_xnnpack(x, x_ratio, y, y_ratio)
-        return rescale.add_steps(x, x_scale, y, y_scale, out_scale, twice=context.rounding.twice)
-
+    steps = _delegating(context, xnnpack.add_steps, partial(rescale.add_steps, twice=context.rounding.twice))
     kernel = _arithmetic(context, a, b, operator.add, steps, activation)
     out_quant = kernel.outputs[0].quant
     if context.platform is None or not (a.dtype in INTEGER_TYPES and a.quant and b.quant and out_quant):
@@ -50,32 +47,33 @@ def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
 
 
 def sub(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
-    def steps(*operands: Any) -> Any:
-        return rescale.add_steps(*operands, twice=context.rounding.twice, subtract=True)
-
+    steps = _delegating(
+        context,
+        lambda x, x_scale, y, *scales: xnnpack.add_steps(x, x_scale, -y, *scales),
+        partial(rescale.add_steps, twice=context.rounding.twice, subtract=True),
+    )
     return _arithmetic(context, a, b, operator.sub, steps, activation)
 
 
 def mul(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
-    def steps(x: Any, x_scale: float, y: Any, y_scale: float, out_scale: float) -> Any:
-        return scale_by(x * y, x_scale * y_scale / out_scale, twice=context.rounding.twice)
+    def steps(x: Integers, x_scale: float, y: Integers, y_scale: float, out_scale: float) -> Integers:
+        return scale_by(x * y, context.rounding.quotient([x_scale, y_scale], [out_scale]), twice=context.rounding.twice)
 
-    return _arithmetic(context, a, b, operator.mul, steps, activation)
+    return _arithmetic(context, a, b, operator.mul, _delegating(context, xnnpack.product_steps, steps), activation)
 
 
 def div(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
     """Index types round towards zero, as in C."""
 
-    def steps(x: Any, x_scale: float, y: Any, y_scale: float, out_scale: float) -> Any:
-        return rescale.quotient_steps(x, y, x_scale / (y_scale * out_scale), twice=context.rounding.twice)
+    def steps(x: Integers, x_scale: float, y: Integers, y_scale: float, out_scale: float) -> Integers:
+        ratio = context.rounding.quotient([x_scale], [y_scale, out_scale])
+        return rescale.quotient_steps(x, y, ratio, twice=context.rounding.twice)
 
     return _arithmetic(context, a, b, lambda x, y: lax.div(*jnp.broadcast_arrays(x, y)), steps, activation)
 
 
 def squared_difference(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    def steps(*operands: Any) -> Any:
-        return rescale.squared_difference_steps(*operands, twice=context.rounding.twice)
-
+    steps = partial(rescale.squared_difference_steps, twice=context.rounding.twice)
     return _arithmetic(context, a, b, lambda x, y: jnp.square(x - y), steps)
 
 
@@ -83,10 +81,10 @@ def prelu(context: Context, x: TensorInfo, slope: TensorInfo) -> Kernel:
     """x where it is not negative, and elsewhere x * slope."""
     require_real("x", x)
 
-    def steps(x: Any, x_scale: float, slope: Any, slope_scale: float, out_scale: float) -> Any:
-        twice = context.rounding.twice
-        above = scale_by(x, x_scale / out_scale, twice=twice)
-        below = scale_by(x * slope, x_scale * slope_scale / out_scale, twice=twice)
+    def steps(x: Integers, x_scale: float, slope: Integers, slope_scale: float, out_scale: float) -> Integers:
+        quotient, twice = context.rounding.quotient, context.rounding.twice
+        above = scale_by(x, quotient([x_scale], [out_scale]), twice=twice)
+        below = scale_by(x * slope, quotient([x_scale, slope_scale], [out_scale]), twice=twice)
         return jnp.where(x >= 0, above, below)
 
     return _arithmetic(context, x, slope, lambda x, slope: jnp.where(x >= 0, x, x * slope), steps)
@@ -105,7 +103,7 @@ def minimum(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
 def floor_div(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
     """Of stored values, whatever their quantization, as in LiteRT."""
 
-    def floats(x: Any, y: Any) -> Any:
+    def floats(x: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.where((y == 0) | jnp.isinf(x) | jnp.isinf(y), jnp.floor(x / y), x // y)
 
     return _on_stored_values(context, a, b, floats if a.dtype in FLOAT_TYPES else jnp.floor_divide)
@@ -119,6 +117,15 @@ def power(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
 def broadcast_output(context: Context, a: TensorInfo, b: TensorInfo, dtype: DTypeLike | None = None) -> TensorInfo:
     require(a.dtype == b.dtype, f"a and b must have the same type, got {a.dtype} and {b.dtype}")
     return context.output(a if a.ndim >= b.ndim else b, broadcast_shape("a and b", a.shape, b.shape), dtype)
+
+
+def _delegating(context: Context, as_xnnpack: Callable[..., Integers | None], otherwise: _Formula) -> _Formula:
+    def formula(x: Integers, x_scale: float, y: Integers, y_scale: float, out_scale: float) -> Integers:
+        operands = x, x_scale, y, y_scale, out_scale
+        steps = as_xnnpack(*operands) if context.rounding.name == "xnnpack" else None
+        return otherwise(*operands) if steps is None else steps
+
+    return formula
 
 
 def _on_stored_values(context: Context, a: TensorInfo, b: TensorInfo, function: _Binary) -> Kernel:
@@ -144,7 +151,7 @@ def _arithmetic(
         return Kernel((output,), lambda x, y: jnp.clip(plain(x, y), *_whole_bounds(function)), batched=batched)
     a_quant, b_quant, out_quant = single_quant("a", a), single_quant("b", b), single_quant("the output", output)
 
-    def run(x: Any, y: Any) -> Any:
+    def run(x: Integers, y: Integers) -> Integers:
         x, y = rescale.centred(x, a_quant), rescale.centred(y, b_quant)
         steps = quantized(x, a_quant.scale, y, b_quant.scale, out_quant.scale)
         return rescale.stored(steps, out_quant, clamp_range(function.bounds, out_quant, output.dtype), output.dtype)

@@ -1,7 +1,8 @@
 """Operations on images that are not layers."""
 
 from collections.abc import Callable
-from typing import Any
+
+import jax
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import PairLike, flag, int_pair
@@ -24,7 +25,9 @@ def resize_bilinear(
 ) -> Kernel:
     require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers exclude each other")
     require_type("x", x, FLOAT_TYPES + INTEGER_TYPES)
-    return _resize(resize.resize_bilinear, context, x, size, align_corners, half_pixel_centers)
+    as_xnnpack = context.rounding.name == "xnnpack" and x.dtype in INTEGER_TYPES
+    function = resize.resize_bilinear_as_xnnpack if as_xnnpack else resize.resize_bilinear
+    return _resize(function, context, x, size, align_corners, half_pixel_centers)
 
 
 def resize_nearest(
@@ -34,7 +37,7 @@ def resize_nearest(
 
 
 def _resize(
-    function: Callable[..., Any], context: Context, x: TensorInfo, size: PairLike, corners: bool, centres: bool
+    function: Callable[..., jax.Array], context: Context, x: TensorInfo, size: PairLike, corners: bool, centres: bool
 ) -> Kernel:
     layout = image_layout(x)
     new_size = int_pair("size", size)

@@ -62,7 +62,8 @@ def matmul(
 
     def run(x: Any, y: Any) -> Any:
         total = product(rescale.centred(x, a_quant), rescale.centred(y, b_quant))
-        steps = scale_by(total, a_quant.scale * b_quant.scale / after.scale, twice=context.rounding.twice)
+        ratio = context.rounding.quotient([a_quant.scale, b_quant.scale], [1]) / after.scale
+        steps = scale_by(total, ratio, twice=context.rounding.twice)
         return rescale.stored(steps, after, clamp_range(None, after, a.dtype), a.dtype)
 
     return Kernel((output,), run)

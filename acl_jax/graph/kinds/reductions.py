@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from jax.typing import DTypeLike
 from acl_jax.core.arguments import Axes, axis_index, flag
 from acl_jax.core.errors import require
 from acl_jax.core.primitives import wide
+from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import (
     INDEX_TYPES,
@@ -25,11 +25,14 @@ from acl_jax.graph.kernel import (
     single_quant,
 )
 from acl_jax.graph.kinds.extremes import without_nan
-from acl_jax.kernels import rescale
+from acl_jax.kernels import rescale, xnnpack
+from acl_jax.kernels.rescale import Integers
 from acl_jax.kernels.unfused import written_out
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.output_stage import clamp_range
+
+_Function = Callable[[jax.Array], Integers]
 
 
 @dataclass(frozen=True)
@@ -49,22 +52,24 @@ class _Reduction:
         shape = [1 if axis in self.axes else size for axis, size in sizes if self.keepdims or axis not in self.axes]
         return self.context.output(self.x, shape)
 
-    def total(self, array: Any) -> Any:
+    def total(self, array: Integers) -> Integers:
         return array.sum(self.axes, dtype=array.dtype, keepdims=self.keepdims)
 
-    def kernel(self, run: Callable[[Any], Any]) -> Kernel:
+    def kernel(self, run: _Function) -> Kernel:
         return Kernel((self.output,), run, batched=self.x.ndim > 0 and 0 not in self.axes)
 
-    def of_numbers(self, plain: Callable[[Any], Any], quantized: Callable[[Any, float, float], Any]) -> Kernel:
-        """`quantized` takes the input's steps, its scale and the output's, and gives the output's steps."""
+    def of_numbers(
+        self, plain: _Function, quantized: Callable[[Integers, Quantization, Quantization], Integers]
+    ) -> Kernel:
+        """`quantized` takes the input's steps, its quantization and the output's, and gives the output's steps."""
         require_number("x", self.x)
         if self.x.dtype not in INTEGER_TYPES:
             return self.kernel(plain)
         before, after = single_quant("x", self.x), single_quant("the output", self.output)
 
-        def run(codes: Any) -> Any:
+        def run(codes: jax.Array) -> Integers:
             codes = written_out(codes)  # Inside a reduction, XLA does not vectorise what makes them.
-            steps = quantized(rescale.centred(codes, before), before.scale, after.scale)
+            steps = quantized(rescale.centred(codes, before), before, after)
             return rescale.stored(steps, after, clamp_range(None, after, codes.dtype), codes.dtype)
 
         return self.kernel(run)
@@ -87,8 +92,11 @@ def mean(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False)
     def plain(array: jax.Array) -> jax.Array:
         return whole(jnp.asarray(array)) if x.dtype in INDEX_TYPES else array.mean(over.axes, keepdims=keepdims)
 
-    def quantized(steps: Any, in_scale: float, out_scale: float) -> Any:
-        return rescale.mean_steps(over.total(steps), over.count, in_scale / out_scale, twice=context.rounding.twice)
+    def quantized(steps: Integers, before: Quantization, after: Quantization) -> Integers:
+        total = over.total(steps)
+        if context.rounding.name == "xnnpack":
+            return xnnpack.sum_steps(total, over.count, before, after, divisor=over.count)
+        return rescale.mean_steps(total, over.count, before.scale / after.scale, twice=context.rounding.twice)
 
     return over.of_numbers(plain, quantized)
 
@@ -96,8 +104,10 @@ def mean(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False)
 def sum_(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
     over = _reduction(context, x, axes, keepdims)
 
-    def quantized(steps: Any, in_scale: float, out_scale: float) -> Any:
-        return scale_by(over.total(steps), in_scale / out_scale, twice=context.rounding.twice)
+    def quantized(steps: Integers, before: Quantization, after: Quantization) -> Integers:
+        if context.rounding.name == "xnnpack":
+            return xnnpack.sum_steps(over.total(steps), over.count, before, after, divisor=1)
+        return scale_by(over.total(steps), before.scale / after.scale, twice=context.rounding.twice)
 
     return over.of_numbers(over.total, quantized)
 
@@ -105,10 +115,11 @@ def sum_(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False)
 def prod(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
     over = _reduction(context, x, axes, keepdims)
 
-    def quantized(steps: Any, in_scale: float, out_scale: float) -> Any:
+    def quantized(steps: Integers, before: Quantization, after: Quantization) -> Integers:
         kept = [axis for axis in range(x.ndim) if axis not in over.axes]
         factors = steps.transpose(*over.axes, *kept).reshape(over.count, *(steps.shape[axis] for axis in kept))
-        product = rescale.product_steps(factors, in_scale / out_scale ** (1 / over.count), twice=context.rounding.twice)
+        ratio = before.scale / after.scale ** (1 / over.count)
+        product = rescale.product_steps(factors, ratio, twice=context.rounding.twice)
         return lax.expand_dims(product, over.axes) if keepdims else product
 
     return over.of_numbers(lambda array: array.prod(over.axes, dtype=array.dtype, keepdims=keepdims), quantized)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -15,17 +15,18 @@ from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.table import apply_table
 
-Formula = Callable[[unary.Steps, float, float], Any]  # (steps, the input's scale, the output's) to the output's steps.
+# From the input's steps and scale, and the output's scale, to the output's steps.
+Formula = Callable[[unary.Steps, float, float], rescale.Integers]
 
 
-def elementwise(context: Context, x: TensorInfo, plain: Callable[[Any], Any], quantized: Formula) -> Kernel:
+def elementwise(context: Context, x: TensorInfo, plain: Callable[[jax.Array], jax.Array], quantized: Formula) -> Kernel:
     output = context.output(x)
     if x.dtype not in INTEGER_TYPES:
         return Kernel((output,), plain, batched=True)
     before, after = single_quant("x", x), single_quant("the output", output)
 
-    def table(codes: Any) -> Any:
-        steps = np.asarray(quantized(rescale.centred(codes, before), before.scale, after.scale))
+    def table(codes: np.ndarray) -> rescale.Integers:
+        steps = np.asarray(quantized(np.asarray(rescale.centred(codes, before)), before.scale, after.scale))
         return rescale.stored(steps, after, clamp_range(None, after, x.dtype), x.dtype)
 
     return Kernel((output,), partial(apply_table, table), batched=True)
@@ -33,7 +34,7 @@ def elementwise(context: Context, x: TensorInfo, plain: Callable[[Any], Any], qu
 
 def abs_(context: Context, x: TensorInfo) -> Kernel:
     require_number("x", x)
-    return elementwise(context, x, jnp.abs, partial(unary.leaky_relu, slope=-1, twice=context.rounding.twice))
+    return elementwise(context, x, jnp.abs, partial(unary.leaky_relu, slope=-1, rounding=context.rounding))
 
 
 def neg(context: Context, x: TensorInfo) -> Kernel:
@@ -44,7 +45,7 @@ def neg(context: Context, x: TensorInfo) -> Kernel:
 
 def rsqrt(context: Context, x: TensorInfo) -> Kernel:
     require_real("x", x)
-    return elementwise(context, x, lax.rsqrt, partial(unary.rsqrt, twice=context.rounding.twice))
+    return elementwise(context, x, lax.rsqrt, partial(unary.rsqrt, rounding=context.rounding))
 
 
 def ceil(context: Context, x: TensorInfo) -> Kernel:
