@@ -10,9 +10,9 @@ from acl_jax.graph.rewrites.constants import remove_dead_node
 from acl_jax.graph.rewrites.driver import rewrite
 from acl_jax.graph.rewrites.fusion import fuse_activation, fuse_batch_norm
 from acl_jax.quant.rounding import ROUNDINGS
-from acl_jax.tflite.lowering import LOWERINGS
-from acl_jax.tflite.lowering.draft import Stored, type_name
-from acl_jax.tflite.lowering.site import Site, Storage, as_written, permuted
+from acl_jax.tflite.export import EXPORTS
+from acl_jax.tflite.export.draft import Stored, type_name
+from acl_jax.tflite.export.site import Site, Storage, as_written, permuted
 from acl_jax.tflite.records import DTYPES, ModelRecord, SignatureRecord
 from acl_jax.tflite.source import updated_source
 
@@ -45,7 +45,7 @@ class _Exporter:
         inputs = [self._declare(tensor) for tensor in graph.inputs]
         for node in graph.nodes:
             try:
-                self._lower(node)
+                self._export(node)
             except ValidationError as error:
                 self._problems.append(f"{node.name}: {error}")
                 for tensor in node.outputs:  # So that later nodes can be judged too.
@@ -68,10 +68,10 @@ class _Exporter:
         order = as_written(info.ndim)
         return self._storage.put(tensor, order, self._draft.declare(permuted(info, order)))
 
-    def _lower(self, node: Node) -> None:
-        require(node.kind in LOWERINGS, f"a file has no operator for the kind {node.kind!r}")
+    def _export(self, node: Node) -> None:
+        require(node.kind in EXPORTS, f"a file has no operator for the kind {node.kind!r}")
         site, first_new = Site(self._storage, node), len(self._draft.tensors)
-        results = LOWERINGS[node.kind](site, **node.options)
+        results = EXPORTS[node.kind](site, **node.options)
         for tensor, stored in zip(node.outputs, [results] if isinstance(results, Stored) else results, strict=True):
             order = site.order or as_written(stored.info.ndim)
             self._storage.put(tensor, order, stored, is_new=stored.index >= first_new)

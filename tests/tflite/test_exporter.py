@@ -6,7 +6,7 @@ import pytest
 import acl_jax as acl
 from acl_jax.core.activation import _FUNCTIONS
 from acl_jax.graph.kinds import KINDS
-from acl_jax.tflite.lowering import LOWERINGS
+from acl_jax.tflite.export import EXPORTS
 from acl_jax.tflite.reader import read
 from tests.support.exports import ACTIVATIONS, FAMILIES, LAYERS, ONLY_FLOAT, TYPED_FAMILIES, Maker, build, saved
 from tests.support.litert import LiteRT, assert_matches
@@ -16,9 +16,9 @@ def codes(case, dtype="float32"):
     return [operator.code for operator in read(saved(case, dtype)).operators]
 
 
-def test_every_kind_has_a_lowering_and_a_case():
+def test_every_kind_has_an_export_and_a_case():
     tested = {node.kind for cases in FAMILIES.values() for node in build(cases, "float32")[0].nodes}
-    assert set(KINDS) == set(LOWERINGS) == tested
+    assert set(KINDS) == set(EXPORTS) == tested
     assert {function.name for function in ACTIVATIONS} | {"sqrt"} == set(_FUNCTIONS)
 
 

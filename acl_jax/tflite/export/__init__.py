@@ -1,13 +1,13 @@
 """Which operators each node kind is written as.
 
-A lowering is a function, `lowering(site, **options)`, that adds operators to the file and returns the tensors that hold
+An export is a function, `export(site, **options)`, that adds operators to the file and returns the tensors that hold
 the node's results. It raises `ValidationError` if LiteRT has no way to give the node's bits.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from acl_jax.tflite.lowering import (
+from acl_jax.tflite.export import (
     activations,
     arithmetic,
     detection,
@@ -17,18 +17,18 @@ from acl_jax.tflite.lowering import (
     shapes,
     weighted,
 )
-from acl_jax.tflite.lowering.draft import Stored
+from acl_jax.tflite.export.draft import Stored
 
-Lowering = Callable[..., Stored | Sequence[Stored]]
+Export = Callable[..., Stored | Sequence[Stored]]
 
 
-def _each(lowering: Lowering, *kinds: str, **codes: str) -> dict[str, Lowering]:
-    """A lowering that several kinds share. The operator has the kind's name, unless `codes` gives another."""
+def _each(export: Export, *kinds: str, **codes: str) -> dict[str, Export]:
+    """An export that several kinds share. The operator has the kind's name, unless `codes` gives another."""
     codes |= {kind: kind.upper() for kind in kinds}
-    return {kind: partial(lowering, code) for kind, code in codes.items()}
+    return {kind: partial(export, code) for kind, code in codes.items()}
 
 
-LOWERINGS: dict[str, Lowering] = {
+EXPORTS: dict[str, Export] = {
     "activation": activations.activation,
     "batch_norm": normalization.batch_norm,
     "broadcast_to": shapes.broadcast_to,

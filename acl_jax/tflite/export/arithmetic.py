@@ -10,9 +10,9 @@ from acl_jax.core.activation import ActivationLike
 from acl_jax.graph.kernel import Context
 from acl_jax.graph.kinds import KINDS
 from acl_jax.quant.table import tabulate
-from acl_jax.tflite.lowering.activations import emit_activated, look_up
-from acl_jax.tflite.lowering.draft import Stored, type_name
-from acl_jax.tflite.lowering.site import Order, Site
+from acl_jax.tflite.export.activations import emit_activated, look_up
+from acl_jax.tflite.export.draft import Stored, type_name
+from acl_jax.tflite.export.site import Order, Site
 from acl_jax.tflite.schema import enum_numbers
 
 

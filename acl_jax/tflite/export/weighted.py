@@ -12,10 +12,10 @@ from acl_jax.core.geometry import Geometry, resolve_padding
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.weighted import WeightedLayer
-from acl_jax.tflite.lowering.activations import FUSED_OPTION, activate_stored, emit_activated, fused_number
-from acl_jax.tflite.lowering.draft import Draft, Stored, with_type
-from acl_jax.tflite.lowering.site import Order, Site, permuted
-from acl_jax.tflite.lowering.sliding import named_padding, pad_image, sliding_options
+from acl_jax.tflite.export.activations import FUSED_OPTION, activate_stored, emit_activated, fused_number
+from acl_jax.tflite.export.draft import Draft, Stored, with_type
+from acl_jax.tflite.export.site import Order, Site, permuted
+from acl_jax.tflite.export.sliding import named_padding, pad_image, sliding_options
 from acl_jax.tflite.schema import enum_numbers
 
 

@@ -1,4 +1,4 @@
-"""What a node's lowering works with.
+"""What a node's export works with.
 
 The file's layers are NHWC, so a tensor of the graph may be stored with its axes in another order, and in several. An
 operator that does not care follows its operands. A TRANSPOSE is written only where one that cares finds none to suit.
@@ -15,7 +15,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kinds import kernel_of
 from acl_jax.quant.rounding import ROUNDINGS
-from acl_jax.tflite.lowering.draft import Draft, Stored
+from acl_jax.tflite.export.draft import Draft, Stored
 
 Order: TypeAlias = tuple[int, ...]  # stored = tensor.transpose(order)
 

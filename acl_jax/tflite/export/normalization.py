@@ -8,9 +8,9 @@ import numpy as np
 from acl_jax.core import layout as layouts
 from acl_jax.core.activation import ActivationLike
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.tflite.lowering.activations import emit_activated, require_quant
-from acl_jax.tflite.lowering.draft import Stored
-from acl_jax.tflite.lowering.site import Site
+from acl_jax.tflite.export.activations import emit_activated, require_quant
+from acl_jax.tflite.export.draft import Stored
+from acl_jax.tflite.export.site import Site
 
 
 def softmax(site: Site, *, beta: float = 1.0) -> Stored:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.tflite.lowering.litert import ONLY_SIGNED, check_operands, version
+from acl_jax.tflite.export.litert import ONLY_SIGNED, check_operands, version
 from acl_jax.tflite.records import DTYPES, ModelRecord, OperatorRecord, QuantizationRecord, TensorRecord
 from acl_jax.tflite.schema import OPTIONS_TABLES
 

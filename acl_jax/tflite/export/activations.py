@@ -13,8 +13,8 @@ from acl_jax.graph.kernel import Context
 from acl_jax.graph.kinds import KINDS
 from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.table import tabulate
-from acl_jax.tflite.lowering.draft import Draft, Stored
-from acl_jax.tflite.lowering.site import Site
+from acl_jax.tflite.export.draft import Draft, Stored
+from acl_jax.tflite.export.site import Site
 from acl_jax.tflite.schema import enum_numbers
 
 FUSED_OPTION = "fused_activation_function"

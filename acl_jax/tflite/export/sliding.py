@@ -8,8 +8,8 @@ import numpy as np
 from acl_jax.core import layout as layouts
 from acl_jax.core.errors import require
 from acl_jax.core.geometry import Geometry, Padding, resolve_padding
-from acl_jax.tflite.lowering.draft import Draft, Stored
-from acl_jax.tflite.lowering.shapes import padded
+from acl_jax.tflite.export.draft import Draft, Stored
+from acl_jax.tflite.export.shapes import padded
 from acl_jax.tflite.schema import enum_numbers
 
 _MAX_STEP = np.iinfo(np.int16).max  # LiteRT's kernels hold strides and dilations in 16 bits.

@@ -9,8 +9,8 @@ import numpy as np
 from acl_jax.core.arguments import Bounds
 from acl_jax.core.errors import require
 from acl_jax.graph.kernel import distinct_axes
-from acl_jax.tflite.lowering.draft import Stored
-from acl_jax.tflite.lowering.site import Site
+from acl_jax.tflite.export.draft import Stored
+from acl_jax.tflite.export.site import Site
 
 
 def slice_(site: Site, *, start: Bounds, stop: Bounds, step: Bounds | None = None, shape: Any = None) -> Stored:

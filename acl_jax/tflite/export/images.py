@@ -15,10 +15,10 @@ from acl_jax.graph.kinds import KINDS
 from acl_jax.kernels.pooling import lowest
 from acl_jax.ops.transposed import resized
 from acl_jax.quant.table import tabulate
-from acl_jax.tflite.lowering.activations import FUSED_OPTION, activate_stored, fused_number, look_up
-from acl_jax.tflite.lowering.draft import Draft, Stored
-from acl_jax.tflite.lowering.site import Site
-from acl_jax.tflite.lowering.sliding import named_padding, pad_image, sliding_options
+from acl_jax.tflite.export.activations import FUSED_OPTION, activate_stored, fused_number, look_up
+from acl_jax.tflite.export.draft import Draft, Stored
+from acl_jax.tflite.export.site import Site
+from acl_jax.tflite.export.sliding import named_padding, pad_image, sliding_options
 
 _POOLS = {"avg": "AVERAGE_POOL_2D", "max": "MAX_POOL_2D", "l2": "L2_POOL_2D"}
 

@@ -11,9 +11,9 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import Context
 from acl_jax.graph.kinds import KINDS
 from acl_jax.quant.table import tabulate
-from acl_jax.tflite.lowering.activations import look_up
-from acl_jax.tflite.lowering.draft import Draft, Stored
-from acl_jax.tflite.lowering.site import Site
+from acl_jax.tflite.export.activations import look_up
+from acl_jax.tflite.export.draft import Draft, Stored
+from acl_jax.tflite.export.site import Site
 from acl_jax.tflite.schema import enum_numbers
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.tflite.lowering.draft import Stored
-from acl_jax.tflite.lowering.site import Site
+from acl_jax.tflite.export.draft import Stored
+from acl_jax.tflite.export.site import Site
 
 
 def detection_postprocess(
