@@ -8,10 +8,17 @@ from acl_jax.backends.neon_support import objection
 from acl_jax.backends.views import Stage, Views, from_rule
 from acl_jax.core.errors import ValidationError
 from acl_jax.graph.editor import Editor, Substitution
+from acl_jax.graph.families import ARITHMETIC
 from acl_jax.graph.ir import Node
 from acl_jax.graph.kernel import distinct_axes
-from acl_jax.graph.rewrites.fusion import fuse_activation
+from acl_jax.graph.rewrites import fusion
 from acl_jax.ops.layer import INTEGER_TYPES
+
+
+def fuse_activation(editor: Editor, node: Node) -> Substitution | None:
+    """Arm NN also offers ACL an activation with each kind of arithmetic, but `validate` refuses them all."""
+    fused = fusion.fuse_activation(editor, node)
+    return None if fused and fused.old[0].kind in ARITHMETIC else fused
 
 
 def split_reduction(editor: Editor, node: Node) -> Substitution | None:

@@ -53,6 +53,10 @@ def _why_not_weighted(layer: WeightedLayer) -> str | None:
     if layer.is_integer and layer.output.quant is None:
         return "ACL's layers always requantize, so they cannot return int32 accumulators"
     is_per_channel = bool(layer.w.quant and layer.w.quant.axis is not None)
+    if is_per_channel and layer.name == "fully_connected":
+        return "ACL's fully connected layer takes weights with one scale only"
+    if layer.is_integer and layer.name == "fully_connected" and not layer.activation.bounds:
+        return f"ACL's quantized fully connected layer can end only in a ReLU, got {layer.activation.name}"
     if is_per_channel and (layer.w.dtype != np.int8 or layer.w.zero_point != 0):
         return "weights with a scale for each channel must be int8 with zero point 0"
     if not is_per_channel and layer.w.dtype != layer.x.dtype:

@@ -49,7 +49,21 @@ def test_a_pad_is_not_folded_into_a_convolution_that_acl_would_then_refuse():
     assert kinds(acl.Model(graph, backends=["neon"])) == ["pad", "conv2d"]
 
 
+def dense(g, w_quant, **options):
+    w = acl.Tensor(np.ones((3, 2), I8), quant=w_quant)
+    return g.fully_connected(g.image(), w, out_quant=quant(I8), **options)
+
+
+@pytest.mark.parametrize("kind", ["add", "sub", "mul", "div"])
+def test_arithmetic_takes_no_activation(kind):
+    graph = sketched(lambda g: g.activation(getattr(g, kind)(g.image(F32), g.image(F32)), "relu"))
+    assert kinds(acl.Model(graph, backends=["neon"])) == [kind, "activation"]
+    assert kinds(acl.Model(graph, backends=["cpu"])) == [kind]
+
+
 REFUSED = [
+    (lambda g: dense(g, acl.Quantization([1, 2], axis=1)), "one scale only"),
+    (lambda g: dense(g, acl.Quantization(1), activation="abs"), "only in a ReLU"),
     (lambda g: counting(g), "cannot count the padding"),
     (lambda g: counting(g, U8, padding=((0, 0), (0, 1))), "cannot count the padding"),
     (lambda g: counting(g, kind="max", size=2, padding=2), "larger than that padding"),
