@@ -1,4 +1,4 @@
-"""Reading a flatbuffer that nobody vouches for. The generated bindings follow any offset; this checks each one."""
+"""Reading a flatbuffer that nobody vouches for. Generated bindings would follow any offset; this checks each one."""
 
 import struct
 from typing import Any
@@ -10,9 +10,8 @@ from acl_jax.core.errors import ModelError
 from acl_jax.core.limits import MIB
 from acl_jax.tflite.schema import table_slots
 
-OFFSET = "UOffsetTRelative"
-_CODES = {"Bool": "?", "Int8": "b", "Uint8": "B", "Int32": "i", "Uint32": "I", "Int64": "q", "Uint64": "Q"}
-_SCALARS = {name: struct.Struct(f"<{code}") for name, code in (_CODES | {"Float32": "f", "Uint16": "H"}).items()}
+_CODES = {"bool": "?", "int8": "b", "uint8": "B", "int32": "i", "uint32": "I", "int64": "q", "uint64": "Q"}
+_SCALARS = {name: struct.Struct(f"<{code}") for name, code in (_CODES | {"float32": "f", "uint16": "H"}).items()}
 # Many tables can point to one vector, so a small file could unfold into a huge model. Real ones hardly do this at all.
 _MAX_UNFOLDING = 4
 
@@ -38,7 +37,7 @@ class Flatbuffer:
 
     def follow(self, position: int, what: str) -> int:
         """Where the offset that is stored at `position` leads."""
-        return position + self.scalar(position, "Uint32", what)
+        return position + self.scalar(position, "uint32", what)
 
     def spend(self, size: int) -> None:
         """Account for bytes that are about to be copied out."""
@@ -57,8 +56,8 @@ class Table:
         self._buffer, self._name, self._position = buffer, name, position
         self.slots = table_slots(name)
         # The vtable gives its own size, the table's, and then where in the table each field is.
-        self._vtable = position - buffer.scalar(position, "Int32", name)
-        self._vtable_bytes = buffer.scalar(self._vtable, "Uint16", name)
+        self._vtable = position - buffer.scalar(position, "int32", name)
+        self._vtable_bytes = buffer.scalar(self._vtable, "uint16", name)
         buffer.span(self._vtable, self._vtable_bytes, name)
 
     def has(self, field: str) -> bool:
@@ -67,7 +66,7 @@ class Table:
     def scalar(self, field: str) -> Any:
         slot, position = self.slots[field], self._locate(field)
         value = slot.default if position is None else self._buffer.scalar(position, slot.type, self._name)
-        return bool(value) if slot.type == "Bool" else value
+        return bool(value) if slot.type == "bool" else value
 
     def table(self, field: str, name: str) -> "Table | None":
         position = self._locate(field)
@@ -101,7 +100,7 @@ class Table:
 
     def _locate(self, field: str) -> int | None:
         entry = 4 + 2 * self.slots[field].position
-        offset = self._buffer.scalar(self._vtable + entry, "Uint16", self._name) if entry < self._vtable_bytes else 0
+        offset = self._buffer.scalar(self._vtable + entry, "uint16", self._name) if entry < self._vtable_bytes else 0
         return self._position + offset if offset else None
 
     def _elements(self, field: str, itemsize: int) -> tuple[int, int]:
@@ -111,6 +110,6 @@ class Table:
             return 0, 0
         what = f"{self._name}.{field}"
         vector = self._buffer.follow(position, what)
-        count = self._buffer.scalar(vector, "Uint32", what)
+        count = self._buffer.scalar(vector, "uint32", what)
         self._buffer.span(vector + 4, count * itemsize, what)
         return vector + 4, count

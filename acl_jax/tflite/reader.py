@@ -8,10 +8,10 @@ import numpy as np
 from acl_jax.core.errors import ModelError
 from acl_jax.core.limits import MAX_OPERATORS, MAX_RANK, MAX_TENSORS
 from acl_jax.tflite.checks import check_file_size, check_record
-from acl_jax.tflite.flatbuffer import OFFSET, Flatbuffer, Table
+from acl_jax.tflite.flatbuffer import Flatbuffer, Table
 from acl_jax.tflite.mistakes import check_identity, check_not_compiled
 from acl_jax.tflite.records import ModelRecord, OperatorRecord, QuantizationRecord, SignatureRecord, TensorRecord
-from acl_jax.tflite.schema import OPTIONS_TABLES, SCHEMA_VERSION, enum_names
+from acl_jax.tflite.schema import OFFSET, OPTIONS_TABLES, SCHEMA_VERSION, enum_names
 
 # In all other options, a field that is not a number is a short vector of int32.
 _UNREAD_OPTIONS = ("BucketizeOptions", "VarHandleOptions")

@@ -1,13 +1,11 @@
-"""Names and fields of the schema, found by looking through its generated bindings."""
+"""The names, numbers and fields of the file format."""
 
-import re
-from collections.abc import Callable
 from functools import cache
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import tflite
+from acl_jax.tflite.schema_tables import ENUMS, TABLES
 
+OFFSET = "offset"
 SCHEMA_VERSION = 3
 
 # The table that holds each operator's options, for the operators that can be run and have any.
@@ -53,27 +51,14 @@ class Slot(NamedTuple):
     """Where and how a table stores a field."""
 
     position: int
-    type: str  # As `flatbuffers` names it: "Int32", "Bool", or "UOffsetTRelative" for a table, vector or string.
-    default: Any
+    type: str  # As NumPy names it, or `OFFSET`.
+    default: int
 
 
 @cache
 def enum_names(enum: str) -> dict[int, str]:
     """{number: name} for one of the schema's enums."""
-    return {value: name for name, value in vars(getattr(tflite, enum)).items() if not name.startswith("_")}
-
-
-def table_module(table: str) -> Any:
-    """The generated module with a table's reader class and its builder functions."""
-    return import_module(f"tflite.{table}")
-
-
-@cache
-def table_fields(table: str) -> dict[str, str]:
-    """{the schema's name: the bindings' name} for each field of a table."""
-    prefix = f"{table}Add"
-    accessors = [name.removeprefix(prefix) for name in vars(table_module(table)) if name.startswith(prefix)]
-    return {re.sub(r"(?<!^)(?=[A-Z])", "_", accessor).lower(): accessor for accessor in accessors}
+    return dict(enumerate(ENUMS[enum].split()))
 
 
 @cache
@@ -84,20 +69,11 @@ def enum_numbers(enum: str) -> dict[str, int]:
 
 @cache
 def table_slots(table: str) -> dict[str, Slot]:
-    """{the schema's name: its slot} for each field of a table."""
-    module = table_module(table)
-    spy = _SlotSpy()
-    for accessor in table_fields(table).values():
-        getattr(module, f"{table}Add{accessor}")(spy, 0)
-    return dict(zip(table_fields(table), spy.slots, strict=True))
-
-
-class _SlotSpy:
-    """Stands in for a builder. A field's generated function makes one call, `Prepend<type>Slot`, which tells all."""
-
-    def __init__(self) -> None:
-        self.slots: list[Slot] = []
-
-    def __getattr__(self, method: str) -> Callable[[int, Any, Any], None]:
-        stored_as = method.removeprefix("Prepend").removesuffix("Slot")
-        return lambda position, _, default: self.slots.append(Slot(position, stored_as, default))
+    """{name: slot} for each field of a table."""
+    slots = {}
+    for position, field in enumerate(TABLES.get(table, "").split()):
+        declaration, _, default = field.partition("=")
+        name, _, stored_as = declaration.partition(":")
+        if name != "-":
+            slots[name] = Slot(position, stored_as or "int32", int(default or 0))
+    return slots

@@ -1,7 +1,6 @@
 """Records to bytes. Nothing is checked but the size, so that tests can write bad files too."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import flatbuffers
 import numpy as np
@@ -11,7 +10,7 @@ from acl_jax.core.errors import ModelError
 from acl_jax.core.limits import MAX_FILE_BYTES
 from acl_jax.tflite.packed import packed_files, with_packed_files
 from acl_jax.tflite.records import ModelRecord, OperatorRecord, QuantizationRecord, SignatureRecord, TensorRecord
-from acl_jax.tflite.schema import SCHEMA_VERSION, enum_numbers, table_fields, table_module
+from acl_jax.tflite.schema import OFFSET, SCHEMA_VERSION, enum_numbers, table_slots
 
 _BUFFER_ALIGNMENT = 16  # Kernels read weights in place, a vector at a time.
 _LAST_OLD_OPCODE = 127  # The older of the two opcode fields is one byte; this value sends a reader to the newer.
@@ -104,7 +103,7 @@ class _Writer:
         )
 
     def _options(self, operator: OperatorRecord) -> int:
-        def stored(value: Any) -> Any:
+        def stored(value: object) -> object:
             if isinstance(value, str | bytes):
                 return self._builder.CreateString(value)
             return self._vector(value) if isinstance(value, Sequence | np.ndarray) else value
@@ -133,13 +132,15 @@ class _Writer:
             subgraph_index=signature.subgraph,
         )
 
-    def _table(self, table: str, /, **fields: Any) -> int:
+    def _table(self, table: str, /, **fields: object) -> int:
         """Fields are numbers or offsets, by the schema's names; None leaves one out."""
-        module, accessors = table_module(table), table_fields(table)
-        getattr(module, f"{table}Start")(self._builder)
+        slots = table_slots(table)
+        self._builder.StartObject(max((slot.position + 1 for slot in slots.values()), default=0))
         for name, value in fields.items():
             if value is not None:
-                getattr(module, f"{table}Add{accessors[name]}")(self._builder, value)
+                position, stored_as, default = slots[name]
+                type_name = "UOffsetTRelative" if stored_as == OFFSET else stored_as.capitalize()
+                getattr(self._builder, f"Prepend{type_name}Slot")(position, value, default)
         return self._builder.EndObject()
 
     def _list(self, tables: Iterable[int]) -> int:

@@ -79,10 +79,10 @@ def _option(table, rng):
         return {}
     name, slot = rng.choice(list(table_slots(table).items()))
     values = {
-        "Float32": REALS,
-        "Int32": INTEGERS,
-        "Int8": range(-1, 10),
-        "UOffsetTRelative": [tuple(rng.choices(INTEGERS, k=rng.randrange(4)))],
+        "float32": REALS,
+        "int32": INTEGERS,
+        "int8": range(-1, 10),
+        "offset": [tuple(rng.choices(INTEGERS, k=rng.randrange(4)))],
     }
     return {name: rng.choice(values.get(slot.type, (0, 1)))}
 

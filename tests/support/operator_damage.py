@@ -22,8 +22,8 @@ def damaged(each, draw):
         options = options[:at] + bytes([draw.int(0, 255)]) + options[at + 1 :]
     elif kind < 3 and each.code in OPTIONS_TABLES:
         name, slot = draw.choice(*table_slots(OPTIONS_TABLES[each.code]).items())
-        value = draw.choice(*(FLOATS if slot.type == "Float32" else INTEGERS))
-        options = {**options, name: (value, draw.int(-2, 2)) if slot.type.startswith("UOffset") else value}
+        value = draw.choice(*(FLOATS if slot.type == "float32" else INTEGERS))
+        options = {**options, name: (value, draw.int(-2, 2)) if slot.type == "offset" else value}
     elif kind == 3:
         side[position : position + 1] = draw.choice([], [None] if side is inputs else [], [result(np.float32)] * 2)
     elif side[position]:
