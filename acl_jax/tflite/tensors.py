@@ -16,7 +16,7 @@ from acl_jax.graph.kernel import Kernel
 from acl_jax.tflite.checks import check_tensor_size
 from acl_jax.tflite.records import DTYPES, ModelRecord, TensorRecord
 
-_LEAST_SCALE = np.finfo(np.float32).smallest_subnormal
+_LEAST_SCALE = np.finfo(np.float32).tiny
 _LARGEST_SETTING = 100_000  # Elements, in a tensor that decides a shape or in any that it is computed from.
 
 

@@ -1,10 +1,16 @@
 """Operators at the edges of the format, against LiteRT. `python -m fuzz.operators` goes on where this stops."""
 
+from dataclasses import replace
+
+import jax
 import numpy as np
 import pytest
 
 import acl_jax as acl
+from acl_jax.tflite.exporter import to_record
+from acl_jax.tflite.importer import to_graph
 from acl_jax.tflite.operators import OPERATORS
+from acl_jax.tflite.writer import write
 from tests.support.litert import LiteRT
 from tests.support.operator_differential import Differential
 from tests.support.operator_extremes import extreme_case
@@ -60,6 +66,15 @@ def test_a_dead_filter_has_a_scale_of_zero():
         for code, shape in shapes.items()
     ]
     assert agreed(*cases) == [[51, 0]] * 3
+
+
+def test_a_dead_filter_stays_dead_in_training_and_in_a_rebuilt_file():
+    file = File([layer("CONV_2D", 100, [[[[127]]], [[[0]]]], ([0.004, 0], 0, 0), 0.05)])
+    trainable, (x,) = file.load().trainable(), file.inputs()
+    gradients = jax.grad(lambda model: model(x).sum())(trainable)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
+    rebuilt = write(to_record(replace(to_graph(file.record), source=None)))
+    assert LiteRT(rebuilt)(x)[0].ravel().tolist() == [51, 0]
 
 
 def test_int8_weights_have_no_zero_point_except_in_a_fully_connected_layer():

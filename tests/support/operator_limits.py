@@ -101,6 +101,11 @@ def _ratio_that_vanishes(each):
     return each.code == "HARD_SWISH" and before < after / 2**8
 
 
+def _dequantized_with_a_scale_of_zero(each):
+    """It is read as the least positive float32."""
+    return each.code == "DEQUANTIZE" and bool(each.inputs[0].quant) and not np.all(each.inputs[0].quant[0])
+
+
 def _classes_that_tie(each):
     if not isinstance(each.options, bytes) or flexbuffers.Loads(each.options)["max_classes_per_detection"] == 1:
         return False
@@ -140,5 +145,6 @@ _LIMITS = (
     _comparison_of_coarse_values,
     _resize_past_the_edge,
     _nothing_to_read,
+    _dequantized_with_a_scale_of_zero,
     _classes_that_tie,
 )

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.tflite.export.litert import ONLY_SIGNED, check_operands, version
+from acl_jax.tflite.export.litert import ONLY_SIGNED, check_operands
+from acl_jax.tflite.export.versions import version
 from acl_jax.tflite.records import DTYPES, ModelRecord, OperatorRecord, QuantizationRecord, TensorRecord
 from acl_jax.tflite.schema import OPTIONS_TABLES
 
@@ -68,7 +69,7 @@ class Draft:
             outputs=tuple(result.index for result in results),
             options_type=OPTIONS_TABLES.get(code, "NONE"),
             options=options,
-            version=version(code, infos[0].dtype),
+            version=version(code, infos, outputs[0], options),
         )
         self.operators.append(operator)
         return results

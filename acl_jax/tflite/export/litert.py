@@ -23,10 +23,6 @@ _RANKS = {
     "MIRROR_PAD": range(1, 7),
 }
 _DEFAULT_RANKS = range(7)
-# The operator versions that brought int8 to the operators that delegates check most.
-_INT8_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4} | dict.fromkeys(
-    ("ADD", "AVERAGE_POOL_2D", "CONCATENATION", "DEQUANTIZE", "MAX_POOL_2D", "MEAN", "MUL", "PAD", "SOFTMAX"), 2
-)
 
 
 def check_operands(code: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> None:
@@ -55,9 +51,3 @@ def _check_scales(code: str, inputs: Sequence[TensorInfo], output: TensorInfo) -
         )
     if code in ("PACK", "REDUCE_MAX", "REDUCE_MIN", "UNPACK"):
         require(output.quant == inputs[0].quant, f"LiteRT's {code} cannot change the quantization; leave out_quant out")
-
-
-def version(code: str, dtype: np.dtype) -> int:
-    if code == "BROADCAST_TO":  # Version 1 was withdrawn.
-        return 2
-    return _INT8_VERSIONS.get(code, 1) if dtype == np.int8 else 1

@@ -129,7 +129,8 @@ def _bias(site: Site, x: TensorInfo, w: TensorInfo, channels: int) -> Stored:
     """LiteRT's convolutions need a bias, and check an integer one's scale."""
     quant = None
     if x.quant and w.quant:
-        quant = Quantization(x.quant.scales * w.quant.scales, axis=0)
+        scales = np.maximum(x.quant.scales * w.quant.scales, np.finfo(np.float32).tiny)  # For a dead filter.
+        quant = Quantization(scales, axis=0)
     if not site.has(2):
         return site.draft.constant(np.zeros(channels, np.int32 if quant else x.dtype), quant)
     if (value := site.value(2)) is not None:
