@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.families import WEIGHTED
@@ -81,7 +82,7 @@ class _Finder:
         """The node's layer, if a Mosaic kernel runs all of it."""
         if node.kind not in WEIGHTED:
             return None
-        kernel = kernel_of(node, self.graph, self.rounding, "gpu")
+        kernel = kernel_of(node, self.graph, self.rounding, Target("gpu"))
         if not kernel.routine or kernel.routine.method != "mosaic":
             return None
         layer, x, output = kernel.layer, self.graph.input_infos(node)[0], self.graph.tensors[node.outputs[0]]

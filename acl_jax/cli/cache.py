@@ -9,15 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from acl_jax.core.host import cache_folder
+
 MAX_BYTES = 2**30
-PROGRAM_SUFFIX = "-program"  # Of the entries that `programs.py` adds.
 
 _TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '([\w.-]*)"
 
 
 def enable() -> None:
     """Use the user's cache folder, unless JAX's own variable names another; that one is left as its owner keeps it."""
-    folder = None if "JAX_COMPILATION_CACHE_DIR" in os.environ else default_folder()
+    folder = None if "JAX_COMPILATION_CACHE_DIR" in os.environ else cache_folder()
     if folder:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         atexit.register(trim, folder, MAX_BYTES)
@@ -37,20 +38,10 @@ def enable() -> None:
     warnings.showwarning = show_warning
 
 
-def default_folder() -> Path | None:
-    """None for a user who has no home."""
-    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    with suppress(RuntimeError):
-        return (base if base.is_absolute() else Path.home() / ".cache") / "acl-jax"
-    return None
-
-
 def trim(folder: Path, max_bytes: int) -> None:
     """Remove the entries that were used longest ago, until the rest fit."""
     with suppress(OSError):
-        entries = [
-            (entry.stat(), entry) for entry in folder.iterdir() if entry.name.endswith(("-cache", PROGRAM_SUFFIX))
-        ]
+        entries = [(entry.stat(), entry) for entry in folder.glob("*-cache")]
         total = 0
         for status, entry in sorted(entries, key=lambda pair: pair[0].st_atime, reverse=True):
             total += status.st_size

@@ -56,19 +56,16 @@ Resize = Annotated[
 ]
 
 
-def load_model(path: Path, rounding: str | None, backends: str | None) -> "acl.Model":
-    """The model for MODEL, `--rounding` and `--backends`."""
+def load_model(path: Path, rounding: str | None, backends: str | None, threads: int | None = None) -> "acl.Model":
+    """The model for MODEL, `--rounding`, `--backends` and `--threads`."""
     from acl_jax.backends.assignment import backend_names
-    from acl_jax.cli.programs import remember_traces
     from acl_jax.quant.rounding import as_rounding
 
     with as_usage_error():
         names = None if backends is None else backend_names([name.strip() for name in backends.split(",")])
         if rounding is not None:
             as_rounding(rounding)
-    model = acl.load(path, rounding=rounding, backends=names)
-    remember_traces(model)
-    return model
+    return acl.load(path, rounding=rounding, backends=names, threads=threads)
 
 
 def image_recipe(mean: str | None, std: str | None, crop: float, resize: str) -> "ImageRecipe":

@@ -1,34 +1,53 @@
-"""What the machine under this process has."""
+"""What the machine under this process has, and the `Target` that code is chosen for."""
 
-import ctypes
+import math
 import os
+import platform
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 
+@dataclass(frozen=True)
+class Target:
+    """Where a layer will run. Without an instruction set there are no generated kernels, only JAX's own code."""
+
+    platform: str  # "cpu", "gpu" or "tpu", which stands for any other.
+    isa: str | None = None
+    threads: int = 1
+
+
+def machine_name() -> str:
+    """The processor's family, as LLVM names it."""
+    name = platform.machine().lower()
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
+
+
 def count_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def has_slow_int8() -> bool:
-    """Whether XLA multiplies int8 matrices hardly faster than float32 ones: on x86 with AVX2, but no AVX-512 VNNI."""
-    return "avx2" in cpu_flags() and "avx512_vnni" not in cpu_flags()
-
-
-def has_only_avx2() -> bool:
-    return "avx2" in cpu_flags() and "avx512f" not in cpu_flags()
+    """Those that the process may run on, but no more than its cgroup's quota keeps busy."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(int(min(allowed, cpu_quota())), 1)
 
 
 @cache
-def cpu_flags() -> tuple[str, ...]:
-    """The instruction sets of an x86 CPU under Linux; otherwise none."""
-    with suppress(OSError), Path("/proc/cpuinfo").open() as cpuinfo:
-        return tuple(next((line.split()[2:] for line in cpuinfo if line.startswith("flags")), ()))
-    return ()
+def cpu_quota(groups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> float:
+    """In cores: the least of the process's cgroup and those above it, in either version of Linux's layout."""
+    quotas = [math.inf]
+    with suppress(OSError):
+        for _, controllers, name in (line.split(":", 2) for line in groups.read_text().splitlines()):
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            for group in (Path(name), *Path(name).parents):
+                folder = root / controllers / group.relative_to("/")
+                with suppress(OSError, ValueError):  # No limit is "max", or -1.
+                    quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
+                    quotas += [quota / period] * (quota > 0)
+    return min(quotas)
 
 
-def return_freed_memory() -> None:
-    """glibc keeps what a thread has freed for that thread, unless it is asked to give it back."""
-    with suppress(AttributeError, OSError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
+def cache_folder() -> Path | None:
+    """None for a user who has no home."""
+    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    with suppress(RuntimeError):
+        return (base if base.is_absolute() else Path.home() / ".cache") / "acl-jax"
+    return None

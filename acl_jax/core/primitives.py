@@ -65,58 +65,103 @@ batching.primitive_batchers[_wide_p] = _batch_wide
 ad.primitive_jvps[_wide_p] = partial(_zero_derivative, _wide_p)
 
 
-def by_platform(functions: Mapping[str, ArrayFunction], *arrays: Any) -> Any:
+def by_platform(functions: Mapping[str, ArrayFunction], *arrays: Any, types: Any = None) -> Any:
     """Apply the one of `functions` that suits the platform being compiled for: "cpu", "cuda" or "default".
 
-    They must all return the same single array, and its derivative is zero. Unlike `lax.platform_dependent`, this
-    traces only "default" until lowering, so that a GPU kernel cannot break a transformation on another platform.
-    "one_gpu" is for a custom kernel: it is "cuda", unless the program is exported or the compiler must partition it.
+    They must all return the same array, or the same list of them, and the derivative is that of "default". Unlike
+    `lax.platform_dependent`, this traces only "default" until lowering, so that a kernel cannot break a transformation
+    on another platform. Given the results' `types`, it need not trace even that.
+
+    "one_cpu" and "one_gpu" are for custom kernels, which cannot be exported, or divided among devices by the compiler.
     """
-    return _by_platform_p.bind(*arrays, functions=tuple(functions.items()))
+    default = functions["default"]
+    if types is None or any(not jax.typeof(array).sharding.mesh.empty for array in arrays):
+        jaxpr, shapes = jax.make_jaxpr(default, return_shape=True)(*arrays)
+        avals, is_list = jaxpr.out_avals, isinstance(shapes, list)
+    else:
+        avals, is_list = [jax.core.ShapedArray(item.shape, item.dtype) for item in types], True
+    listed = tuple((name, function if is_list else _listing(function)) for name, function in functions.items())
+    results = _by_platform_p.bind(*arrays, functions=listed, avals=tuple(avals))
+    return results if is_list else results[0]
 
 
 _Functions = tuple[tuple[str, ArrayFunction], ...]
 
 
-def _run_by_platform(*arrays: Any, functions: _Functions) -> Any:
+def _listing(function: ArrayFunction) -> ArrayFunction:
+    return lambda *arrays: [function(*arrays)]
+
+
+def _run_by_platform(*arrays: Any, **params: Any) -> Any:
     with jax.disable_jit(False):
-        return jax.jit(partial(_by_platform_p.bind, functions=functions))(*arrays)
+        return jax.jit(partial(_by_platform_p.bind, **params))(*arrays)
 
 
-def _by_platform_type(*types: Any, functions: _Functions) -> Any:
-    return jax.make_jaxpr(dict(functions)["default"])(*types).out_avals[0]
-
-
-def _lower_by_platform(platform: str, context: Any, *values: Any, functions: _Functions) -> Any:
+def _lower_by_platform(platform: str, context: Any, *values: Any, functions: _Functions, avals: Any) -> Any:
     choices = dict(functions)
-    if platform == "cuda" and "one_gpu" in choices and _is_for_one_device(context):
-        platform = "one_gpu"
-    return mlir.lower_fun(choices.get(platform, choices["default"]), multiple_results=False)(context, *values)
+    names = (_for_custom_kernels(platform, context), platform, "default")
+    return mlir.lower_fun(next(choices[name] for name in names if name in choices))(context, *values)
 
 
-def _is_for_one_device(context: Any) -> bool:
+def _for_custom_kernels(platform: str, context: Any) -> str:
+    """ "one_cpu" or "one_gpu" if the program stays in this process and this operation on one device."""
     module = context.module_context
     if module.lowering_parameters.for_export or len(module.platforms) > 1:
-        return False
+        return platform
     if any(aval.sharding.mesh.explicit_axes for aval in context.avals_in):
-        return False
+        return platform
     if hasattr(module.axis_context, "manual_axes"):  # Inside `shard_map`.
-        return set(module.axis_context.manual_axes) == set(module.axis_context.mesh.axis_names)
-    return getattr(module.axis_context, "num_devices", None) == 1
+        is_local = set(module.axis_context.manual_axes) == set(module.axis_context.mesh.axis_names)
+    else:
+        is_local = getattr(module.axis_context, "num_devices", None) == 1
+    return {"cpu": "one_cpu", "cuda": "one_gpu"}.get(platform, platform) if is_local else platform
 
 
-def _batch_by_platform(arrays: Sequence[Any], axes: Sequence[int | None], *, functions: _Functions) -> tuple[Any, int]:
-    return by_platform({name: jax.vmap(function, in_axes=tuple(axes)) for name, function in functions}, *arrays), 0
+def _batch_by_platform(arrays: Sequence[Any], axes: Sequence[int | None], *, functions: _Functions, avals: Any) -> Any:
+    size = next(array.shape[axis] for array, axis in zip(arrays, axes, strict=True) if axis is not None)
+    mapped = {name: jax.vmap(function, in_axes=tuple(axes)) for name, function in functions}
+    types = [jax.ShapeDtypeStruct((size, *aval.shape), aval.dtype) for aval in avals]
+    return by_platform(mapped, *arrays, types=types), [0] * len(avals)
+
+
+def _default_of(functions: _Functions, arrays: Sequence[Any], places: Sequence[int]) -> ArrayFunction:
+    """As a function of the arrays in these places alone."""
+
+    def default(*free: Any) -> Any:
+        given = dict(zip(places, free, strict=True))
+        return dict(functions)["default"](*(given.get(place, array) for place, array in enumerate(arrays)))
+
+    return default
+
+
+def _differentiate_by_platform(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+    zeros = [ad.Zero(aval.to_tangent_aval()) for aval in params["avals"]]
+    places = [place for place, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    if all(zero.aval.dtype == jax.dtypes.float0 for zero in zeros):
+        return _by_platform_p.bind(*primals, **params), zeros
+    default = _default_of(params["functions"], primals, places)
+    results, slopes = jax.jvp(default, *([arrays[place] for place in places] for arrays in (primals, tangents)))
+    pairs = zip(zeros, slopes, strict=True)
+    return results, [zero if zero.aval.dtype == jax.dtypes.float0 else slope for zero, slope in pairs]
+
+
+def _transpose_by_platform(cotangents: Sequence[Any], *arrays: Any, functions: _Functions, avals: Any) -> list[Any]:
+    places = [place for place, array in enumerate(arrays) if ad.is_undefined_primal(array)]
+    transposed = jax.linear_transpose(_default_of(functions, arrays, places), *(arrays[place].aval for place in places))
+    results = dict(zip(places, transposed(list(map(ad.instantiate_zeros, cotangents))), strict=True))
+    return [results.get(place) for place in range(len(arrays))]
 
 
 _by_platform_p = Primitive("acl_by_platform")
+_by_platform_p.multiple_results = True
 _by_platform_p.def_impl(_run_by_platform)
-_by_platform_p.def_abstract_eval(_by_platform_type)
+_by_platform_p.def_abstract_eval(lambda *_, functions, avals: avals)
 mlir.register_lowering(_by_platform_p, partial(_lower_by_platform, "default"))
 for _platform in ("cpu", "cuda"):
     mlir.register_lowering(_by_platform_p, partial(_lower_by_platform, _platform), platform=_platform)
 batching.primitive_batchers[_by_platform_p] = _batch_by_platform
-ad.primitive_jvps[_by_platform_p] = partial(_zero_derivative, _by_platform_p)
+ad.primitive_jvps[_by_platform_p] = _differentiate_by_platform
+ad.primitive_transposes[_by_platform_p] = _transpose_by_platform
 
 
 class Lowering(Protocol):
@@ -126,7 +171,7 @@ class Lowering(Protocol):
         """Whether to take over a convolution with these types and parameters."""
 
     def lower(self, platform: str, out: Any, lhs: Any, rhs: Any, **params: Any) -> Any:
-        """Compute it, as an array of type `out`, on "cpu", "gpu" or "tpu" (which stands for any other)."""
+        """Compute it, as an array of type `out`, on "one_cpu", "cpu", "gpu" or "tpu" (which stands for any other)."""
 
 
 def rerouted(function: ArrayFunction, lowering: Lowering) -> ArrayFunction:
@@ -159,7 +204,7 @@ def _convolution_type(lhs: Any, rhs: Any, *, lowering: Lowering, **params: Any) 
 
 
 def _lower_convolution(platform: str, context: Any, *values: Any, lowering: Lowering, **params: Any) -> Any:
-    function = partial(lowering.lower, platform, *context.avals_out, **params)
+    function = partial(lowering.lower, _for_custom_kernels(platform, context), *context.avals_out, **params)
     return mlir.lower_fun(function, multiple_results=False)(context, *values)
 
 

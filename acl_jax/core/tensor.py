@@ -1,8 +1,9 @@
 """`Tensor`: a buffer, with the layout, quantization and memory padding that say how to read it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,8 @@ from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo, check_padding_size
 
 Array: TypeAlias = jax.Array | np.ndarray
+
+_Results = TypeVar("_Results")
 
 
 class _Static(NamedTuple):
@@ -215,6 +218,11 @@ def as_argument(operand: Any) -> Any:
     if not hasattr(operand, "__array__"):
         raise ValidationError(f"a layer needs arrays or Tensors to run, got a {type(operand).__name__}")
     return native(operand).astype(jax.dtypes.canonicalize_dtype(native(operand).dtype), copy=False)
+
+
+def settled(results: _Results, operands: Iterable[object]) -> _Results:
+    """JAX reads a NumPy array in its own time. With one among `operands`, wait, so that its owner may refill it."""
+    return jax.block_until_ready(results) if any(isinstance(x, np.ndarray) for x in operands) else results
 
 
 def native(array: Any) -> Any:

@@ -16,6 +16,7 @@ from jax.typing import DTypeLike
 
 from acl_jax.core.arguments import axis_index, is_integer, is_sequence
 from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.host import Target
 from acl_jax.core.limits import MAX_RANK
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
@@ -34,7 +35,7 @@ class Context:
 
     out_quant: Quantization | None = None  # Of the first output, where the graph or the builder's caller gives one.
     rounding: Rounding = ROUNDINGS["tflite"]
-    platform: str | None = None  # Whose fastest methods to use; None for the plainest.
+    target: Target | None = None  # Whose fastest methods to use; None for the plainest.
 
     def output(
         self, like: TensorInfo, shape: Sequence[int] | None = None, dtype: DTypeLike | None = None

@@ -47,7 +47,7 @@ def accelerate(fn: Callable[..., Any]) -> Accelerated:
     >>> fast(x, w).shape
     (2, 8, 16)
     >>> fast.explain(x, w)
-    int8[2, 8, 16] * int8[8, 1, 3] -> int8[2, 8, 16]: shifted
+    int8[2, 8, 16] * int8[8, 1, 3] -> int8[2, 8, 16]: native
     """
     require(callable(fn), f"fn must be a function, got {type(fn).__name__}")
     return Accelerated(fn)

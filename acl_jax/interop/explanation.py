@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from jax import lax
 from jax.extend.core import Jaxpr
 
+from acl_jax.codegen.host import host_target
 from acl_jax.core.primitives import convolution_p
 from acl_jax.core.reroute import equations, types_of
 from acl_jax.ops.lax_call import LaxCall
@@ -39,7 +40,7 @@ def explain(jaxpr: Jaxpr, platform: str) -> Explanation:
         if eqn.primitive is convolution_p and not isinstance(eqn.params["lowering"], OnFastest):
             route = Route("xla", reason="its layer asks for that method")
         else:
-            route = choose_route(LaxCall.of(lhs, rhs, out, eqn.params), platform)
+            route = choose_route(LaxCall.of(lhs, rhs, out, eqn.params), host_target(platform))
         names = [f"{aval.dtype}{list(aval.shape)}" for aval in (lhs, rhs, out)]
         choices.append(Choice("{} * {} -> {}".format(*names), route.method, route.reason))
     return Explanation(choices)

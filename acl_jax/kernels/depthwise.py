@@ -10,7 +10,6 @@ from typing import Any
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NHWC
-from acl_jax.kernels import wrapped
 from acl_jax.kernels.shifted import spread_image, sum_taps
 from acl_jax.kernels.unfused import unfused
 
@@ -19,8 +18,6 @@ _MOST_UNROLLED_PIXELS = 49
 
 def depthwise(x: Any, weights: Any, geometry: Geometry, layout: str) -> Any:
     """`depthwise_shifted`, with at most the padding left to fuse with whatever computes x."""
-    if layout == NHWC and wrapped.is_worthwhile(geometry, x.shape[-1], weights.shape[-1]):
-        return unfused(partial(wrapped.depthwise_wrapped, geometry=geometry), x, weights)
     padded = spread_image(x, geometry, layout, weights.shape[-1])
     return unfused(partial(sum_taps, geometry=geometry, layout=layout), padded, weights)
 

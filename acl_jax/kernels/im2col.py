@@ -1,6 +1,5 @@
 """Images to matrices and back, so that a convolution becomes one matrix product."""
 
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,8 +9,6 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import Pair
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NCHW, NHWC
-from acl_jax.core.primitives import by_platform
-from acl_jax.kernels.cpu_copies import im2col_by_windows
 from acl_jax.kernels.taps import pad_image, taps
 
 
@@ -22,11 +19,7 @@ def column_order(layout: str) -> str:
 
 def im2col(x: Any, geometry: Geometry, layout: str, fill: Any = 0) -> Any:
     """[N, OH*OW, K]: a row for each output pixel, holding what its kernel covers. Outside taps hold `fill`."""
-    from_slices = partial(_from_pixels if layout == NHWC else _from_planes, geometry=geometry, fill=fill)
-    if x.dtype.itemsize == 1 and layout == NHWC and geometry.dilation == (1, 1):
-        forms = {"cpu": lambda x: im2col_by_windows(pad_image(x, geometry, NHWC, fill), geometry)}
-        return by_platform(forms | {"default": from_slices}, x)
-    return from_slices(x)
+    return (_from_pixels if layout == NHWC else _from_planes)(x, geometry, fill)
 
 
 def _from_pixels(x: Any, geometry: Geometry, fill: Any) -> Any:

@@ -121,9 +121,13 @@ def separately_rounded(product: jax.Array | np.ndarray) -> jax.Array | np.ndarra
 
 def mean_steps(total: Integers, count: int, ratio: float, *, twice: bool) -> Integers:
     """total * ratio / count, with the division folded into the multiplier."""
+    return scale(total, *mean_multiplier(count, ratio), twice=twice)
+
+
+def mean_multiplier(count: int, ratio: float) -> tuple[int, int]:
     multiplier, shift = map(int, split_multiplier(ratio))
     extra = min(count.bit_length() - 1, 32, 31 + shift)
-    return scale(total, (multiplier << extra) // count, shift - extra, twice=twice)
+    return (multiplier << extra) // count, shift - extra
 
 
 def rescale_in_float32(x: Integers, before: Quantization, after: Quantization) -> Integers:

@@ -37,17 +37,24 @@ class Sampling(NamedTuple):
 def resize_nearest(x: jax.Array, size: Pair, sampling: Sampling, layout: str) -> jax.Array:
     for letter, new_size in zip("HW", size, strict=True):
         axis = layouts.axis(layout, letter)
-        centres = np.arange(new_size, dtype=np.float32) + np.float32(0.5 * sampling.half_pixel_centers)
-        positions = centres * sampling.step(x.shape[axis], new_size)
-        nearest = round_half_away(positions) if sampling.align_corners else np.floor(positions)
-        x = _take(x, nearest, axis)
+        x = _take(x, nearest_indices(x.shape[axis], new_size, sampling), axis)
     return x
+
+
+def nearest_indices(size: int, new_size: int, sampling: Sampling) -> np.ndarray:
+    centres = np.arange(new_size, dtype=np.float32) + np.float32(0.5 * sampling.half_pixel_centers)
+    positions = centres * sampling.step(size, new_size)
+    return round_half_away(positions) if sampling.align_corners else np.floor(positions)
+
+
+def bilinear_neighbours(dtype: np.dtype) -> Callable[[int, int, Sampling], _Neighbours]:
+    return _fixed_point_neighbours if dtype == np.int8 else _float_neighbours
 
 
 def resize_bilinear(x: jax.Array, size: Pair, sampling: Sampling, layout: str) -> jax.Array:
     """int8 interpolates in fixed point; uint8 and floats in float32."""
     in_fixed_point = x.dtype == np.int8
-    total = _blend(x, size, sampling, layout, _fixed_point_neighbours if in_fixed_point else _float_neighbours)
+    total = _blend(x, size, sampling, layout, bilinear_neighbours(x.dtype))
     if in_fixed_point:
         return jnp.asarray(rounding_shift(total, 2 * _FIXED_POINT_BITS), x.dtype)
     return (total + 0.5 if x.dtype == np.uint8 else total).astype(x.dtype)

@@ -16,7 +16,7 @@ _SUM_INTEGER_BITS = 12
 
 def quantized_softmax(x: Any, step: float) -> Any:
     """Softmax over the last axis, in 256ths above the type's minimum. `step` is beta times the scale of `x`."""
-    exponentials = look_up(_tables(step)[1], _below_maximum(x))
+    exponentials = look_up(tables(step)[1], _below_maximum(x))
     inverse, bits_over_one = elementary.reciprocal(_row_sums(exponentials), _SUM_INTEGER_BITS)
     bits = bits_over_one + 31 - 8
     # A shift past 31, where LiteRT aborts, means that no class reaches half a step.
@@ -26,7 +26,7 @@ def quantized_softmax(x: Any, step: float) -> Any:
 
 def quantized_log_softmax(x: Any, step: float) -> Any:
     """Log-softmax over the last axis, in 16ths below the type's maximum. `step` is the scale of `x`."""
-    distances, (exponents, exponentials) = _below_maximum(x), _tables(step)
+    distances, (exponents, exponentials) = _below_maximum(x), tables(step)
     log_total = elementary.log(_row_sums(look_up(exponentials, distances)), _SUM_INTEGER_BITS)
     # Anything from -16 down gives the type's minimum; holding it there keeps the difference within int32.
     exponents = np.maximum(exponents, -16 << _INPUT_FRACTION_BITS)
@@ -43,7 +43,7 @@ def _row_sums(exponentials: Any) -> Any:
     return rounding_shift(exponentials, _SUM_INTEGER_BITS).sum(axis=-1, dtype=np.int32, keepdims=True)
 
 
-def _tables(step: float) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+def tables(step: float) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """-step * d and its exponential, for each distance d below the row's maximum."""
     multiplier, shift = split_multiplier(min(step * 2**_INPUT_FRACTION_BITS, INT32_MAX))
     differences = -np.arange(256, dtype=np.int32)

@@ -7,8 +7,6 @@ from jax import lax
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry, Span
-from acl_jax.core.primitives import by_platform
-from acl_jax.kernels.cpu_copies import VECTOR_BYTES, pad_into_buffer
 
 
 def pad_image(x: Any, geometry: Geometry, layout: str, value: Any = 0) -> Any:
@@ -16,13 +14,7 @@ def pad_image(x: Any, geometry: Geometry, layout: str, value: Any = 0) -> Any:
     rows, cols = ((span.before, max(0, span.overhang), 0) for span in geometry.spans)
     if not any(rows + cols):
         return x
-
-    def pad(x: Any) -> Any:
-        return lax.pad(x, np.asarray(value, x.dtype), layouts.arrange(layout, (0, 0, 0), H=rows, W=cols))
-
-    if x.dtype.itemsize == 1 and layout == layouts.NHWC and x.shape[-1] < VECTOR_BYTES:
-        return by_platform({"cpu": lambda x: pad_into_buffer(x, geometry, value), "default": pad}, x)
-    return pad(x)
+    return lax.pad(x, np.asarray(value, x.dtype), layouts.arrange(layout, (0, 0, 0), H=rows, W=cols))
 
 
 def tap(padded: Any, span: Span, index: Any, axis: int) -> Any:

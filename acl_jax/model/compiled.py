@@ -9,6 +9,9 @@ import jax
 from jax.extend.core import get_opaque_trace_state
 
 from acl_jax.backends.assignment import backend_names, compile_graph, optimize_graph
+from acl_jax.codegen.host import host_target
+from acl_jax.core.host import Target
+from acl_jax.core.tensor import settled
 from acl_jax.graph.ir import Graph
 from acl_jax.model import cpu, gpu
 from acl_jax.model.activations import Activations
@@ -20,37 +23,59 @@ from acl_jax.quant.rounding import Rounding
 class CompiledGraph:
     """It hashes by identity, so passing a model through `jit` costs nothing for its size."""
 
-    def __init__(self, source: Graph, backends: tuple[str, ...], rounding: Rounding, *, optimize: bool) -> None:
-        self.source, self.backends, self.rounding, self.optimize = source, backends, rounding, optimize
+    def __init__(
+        self, source: Graph, backends: tuple[str, ...], rounding: Rounding, optimize: bool, threads: int | None
+    ) -> None:
+        self.source, self.backends, self.rounding = source, backends, rounding
+        self.optimize, self.threads = optimize, threads
         self.optimization = optimize_graph(source, backends, rounding, optimize=optimize)
-        self.program = Program(self.optimization.graph, rounding)
+        self.program = self._program_of(self.optimization.graph)
         self.inputs = tuple(source.tensors[tensor] for tensor in source.inputs)
         self.outputs = tuple(source.tensors[tensor] for tensor in source.outputs)
         self.leaves, self.structure = jax.tree.flatten(self.program.weights)
-        # What the runners compile. The weights are constants in it, so a call passes only its inputs.
-        self.function: Callable[..., Any] = partial(self.program.outputs, self.program.weights)
-        tile = None if backends[0] == "gpu" else cpu.tile_size(self.program)
-        self.staged = partial(run_staged, self.program, tile)
+        self.staged = self._staged(self.program)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """Executables and generated code belong to a process, so a copy is compiled anew."""
+        return CompiledGraph, (self.source, self.backends, self.rounding, self.optimize, self.threads)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledGraph":
+        return self
 
     def run(self, leaves: Sequence[Any], inputs: Sequence[Any]) -> tuple[Any, ...]:
         """Outside any trace the device's own runner does the work; it has options that a nested `jit` cannot."""
         if leaves is not self.leaves:
-            return self._with_weights(batch_sharding(inputs), jax.tree.unflatten(self.structure, leaves), *inputs)
-        if _is_tracing(inputs) or _is_in_other_hands() or any(map(_is_distributed, inputs)):
-            return self._with_own_weights(batch_sharding(inputs), *inputs)
-        return self._runner(inputs)
+            results = self._with_weights(batch_sharding(inputs), jax.tree.unflatten(self.structure, leaves), *inputs)
+        elif _is_tracing(inputs) or _is_in_other_hands() or any(map(_is_distributed, inputs)):
+            results = self._with_own_weights(batch_sharding(inputs), *inputs)
+        else:
+            return self.runner(inputs)
+        return settled(results, inputs)
 
     def own_leaves(self, leaves: Sequence[Any]) -> Sequence[Any]:
         """`self.leaves` if these are the same arrays, which then stay constants of the executables."""
         return self.leaves if all(map(operator.is_, leaves, self.leaves)) else leaves
 
+    def standalone(self, leaves: Sequence[Any], *, portable: bool) -> Callable[..., Any]:
+        """A function of the batch's sharding and the inputs. A `portable` one is for JAX's own code alone."""
+        if not (portable and leaves is self.leaves):
+            return lambda sharding, *inputs: self.staged(sharding, jax.tree.unflatten(self.structure, leaves), *inputs)
+        program = Program(self.program.graph, self.rounding, Target("cpu"))
+        return lambda sharding, *inputs: self._staged(program)(sharding, program.weights, *inputs)
+
     @cached_property
-    def _runner(self) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    def runner(self) -> cpu.Runner:
         if jax.default_backend() == "cpu":
-            return cpu.CpuRunner(self.program, self.function)
-        if jax.default_backend() == "gpu":
-            return gpu.GpuRunner(self.program, self.function)
-        return lambda inputs: self._with_own_weights(None, *inputs)
+            return cpu.cpu_runner(self.program)
+        on_gpu = jax.default_backend() == "gpu"
+        run = gpu.GpuRunner(self.program) if on_gpu else lambda inputs: self._with_own_weights(None, *inputs)
+        return lambda inputs: settled(run(inputs), inputs)
+
+    def _program_of(self, graph: Graph) -> Program:
+        return Program(graph, self.rounding, host_target(threads=self.threads) if self.threads else None)
+
+    def _staged(self, program: Program) -> Callable[..., Any]:
+        return partial(run_staged, program, None if self.backends[0] == "gpu" else cpu.tile_size(program))
 
     @cached_property
     def _with_weights(self) -> Callable[..., tuple[Any, ...]]:
@@ -58,12 +83,12 @@ class CompiledGraph:
 
     @cached_property
     def _with_own_weights(self) -> Callable[..., tuple[Any, ...]]:
-        return jax.jit(lambda sharding, *inputs: self.staged(sharding, self.program.weights, *inputs), static_argnums=0)
+        return jax.jit(self.standalone(self.leaves, portable=False), static_argnums=0)
 
     @cached_property
     def unoptimized(self) -> Program:
         """The program in which every tensor of the source exists. Any backend would give it the same integers."""
-        return Program(compile_graph(self.source, backend_names(None), self.rounding, optimize=False), self.rounding)
+        return self._program_of(compile_graph(self.source, backend_names(None), self.rounding, optimize=False))
 
     @cached_property
     def activations(self) -> Callable[..., Activations]:

@@ -26,6 +26,7 @@ def load(
     rounding: str | None = None,
     backends: Sequence[str] | None = None,
     optimize: bool = True,
+    threads: int | None = None,
 ) -> Model:
     """Read a `.tflite` model. A bad file raises `ModelError`, and one that we cannot run `UnsupportedError`.
 
@@ -48,7 +49,7 @@ def load(
             raise ModelError(f"cannot read {path_or_bytes}: {error.strerror}") from error
         except ModelError as error:
             raise type(error)(f"{path_or_bytes}: {error}") from None
-    return Model(graph, rounding=rounding, backends=backends, optimize=optimize)
+    return Model(graph, rounding=rounding, backends=backends, optimize=optimize, threads=threads)
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:

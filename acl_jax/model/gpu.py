@@ -1,14 +1,15 @@
 """Calling a program on a GPU from outside any trace: parts that fit its memory, copied in while it computes."""
 
 from collections.abc import Sequence
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acl_jax.model.crew import Crew, Executable
+from acl_jax.core.host import count_cores
 from acl_jax.model.program import Program
 
 # Of working memory, for each element of a program's largest tensor. The plain forms keep int32 and im2col temporaries.
@@ -28,9 +29,9 @@ def memory_bytes() -> int:
 
 
 class GpuRunner:
-    def __init__(self, program: Program, function: Executable) -> None:
+    def __init__(self, program: Program) -> None:
         self._program = program
-        self._executable = jax.jit(function)
+        self._executable = jax.jit(partial(program.outputs, program.weights))
         self._most_samples = _power_of_two_within(memory_bytes() // (_BYTES_AN_ELEMENT * program.largest_tensor))
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
@@ -41,18 +42,24 @@ class GpuRunner:
         if samples <= size:
             return self._executable(*inputs)
         starts = range(0, samples, size)
-        results: dict[int, tuple[jax.Array, ...]] = {}
+        x64, device = jax.enable_x64.value, jax.default_device.value  # These settings may be local to this thread.
 
-        def run_part(executable: Executable, start: int) -> None:
+        def run_part(start: int) -> tuple[jax.Array, ...]:
             first = min(start, samples - size)  # The last part overlaps, so that one executable serves them all.
-            part = jax.device_put([x[first : first + size] for x in inputs])
-            # Without the waits, inputs would pile up on a device that is slower than the bus.
-            results[start] = jax.block_until_ready(executable(*jax.block_until_ready(part)))
+            with jax.enable_x64(x64), jax.default_device(device):
+                part = jax.device_put([x[first : first + size] for x in inputs])
+                # Without the waits, inputs would pile up on a device that is slower than the bus.
+                return jax.block_until_ready(self._executable(*jax.block_until_ready(part)))
 
-        run_part(self._executable, 0)  # Alone, or each thread might compile.
-        # A launch waits for its own input's copy, so a single thread would keep the bus and the GPU idle in turn.
-        Crew.loose(self._executable, _PARTS_IN_FLIGHT).share_out(run_part, starts[1:])
-        return tuple(_join(parts, samples, size) for parts in zip(*map(results.get, starts), strict=True))
+        # The first part goes alone, or each thread might compile.
+        results = [run_part(0), *_senders().map(run_part, starts[1:])]
+        return tuple(_join(parts, samples, size) for parts in zip(*results, strict=True))
+
+
+@cache
+def _senders() -> ThreadPoolExecutor:
+    """A launch waits for its own input's copy, so a single thread would keep the bus and the GPU idle in turn."""
+    return ThreadPoolExecutor(min(_PARTS_IN_FLIGHT, count_cores()), thread_name_prefix="acl_jax")
 
 
 @partial(jax.jit, static_argnums=(1, 2))

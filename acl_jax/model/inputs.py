@@ -1,6 +1,8 @@
 """Check a model's inputs against its file."""
 
+import os
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import jax
@@ -12,8 +14,23 @@ from acl_jax.core.tensor import Tensor, native
 from acl_jax.core.tensor_info import TensorInfo
 
 
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def claim_process() -> None:
+    """Raise in a fork of a process that had made a model. JAX's threads are not copied, so it would wait for ever."""
+    if _first_process() != os.getpid():
+        raise RuntimeError(
+            "this process was forked after a model was loaded, and JAX cannot run in a fork; start workers with "
+            'multiprocessing.get_context("spawn"), or load the model only in the workers'
+        )
+
+
 def checked_inputs(given: Sequence[Any], expected: Sequence[TensorInfo]) -> list[Any]:
     """The inputs as arrays. They may have any batch size, the same for all, if every batch in the file is 1."""
+    claim_process()
     arrays = checked_examples(given, expected)
     for index, array in enumerate(arrays):
         if isinstance(array, jax.ShapeDtypeStruct | TensorInfo):

@@ -7,13 +7,14 @@ import jax
 from jax import export
 
 from acl_jax.backends.assignment import backend_names
-from acl_jax.core.arguments import flag
+from acl_jax.core.arguments import flag, integer
 from acl_jax.core.display import html_table
 from acl_jax.core.errors import require
+from acl_jax.core.tensor import settled
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph
 from acl_jax.model.compiled import CompiledGraph
-from acl_jax.model.inputs import checked_examples, checked_inputs
+from acl_jax.model.inputs import checked_examples, checked_inputs, claim_process
 from acl_jax.model.layers import LayerRecord, layer_records
 from acl_jax.model.staged import batch_sharding
 from acl_jax.model.trainable import Trainable, trainable
@@ -26,6 +27,7 @@ class Model:
 
     `backends` is an order of preference, by default the one that matches the device and then "reference". With the
     same `rounding`, integer results are the same on every backend and device, optimised or not.
+    `threads` is how many may share a call on a CPU; by default, the cores that the process may use.
 
     >>> g = acl.GraphBuilder()
     >>> x = g.input(acl.TensorInfo((1, 4, 4, 3), np.float32))
@@ -37,15 +39,23 @@ class Model:
     """
 
     def __init__(
-        self, graph: Graph, *, rounding: str | None = None, backends: Sequence[str] | None = None, optimize: bool = True
+        self,
+        graph: Graph,
+        *,
+        rounding: str | None = None,
+        backends: Sequence[str] | None = None,
+        optimize: bool = True,
+        threads: int | None = None,
     ) -> None:
         require(
             isinstance(graph, Graph),
             f"graph must come from GraphBuilder.build, got {type(graph).__name__}; for a file use acl.load",
         )
+        claim_process()
         names = backend_names(backends)
         mode = as_rounding(("acl" if names[0] == "neon" else "tflite") if rounding is None else rounding)
-        self._compiled = CompiledGraph(graph, names, mode, optimize=flag("optimize", optimize))
+        threads = None if threads is None else integer("threads", threads, minimum=1)
+        self._compiled = CompiledGraph(graph, names, mode, flag("optimize", optimize), threads)
         self._leaves: Sequence[Any] = self._compiled.leaves
 
     @property
@@ -82,7 +92,8 @@ class Model:
 
     def activations(self, *inputs: Any) -> Mapping[Any, jax.Array]:
         """The value of every input and every operator's output, in running order, by tensor index or by name."""
-        return self._compiled.activations(*checked_inputs(inputs, self.inputs))
+        arrays = checked_inputs(inputs, self.inputs)
+        return settled(self._compiled.activations(*arrays), arrays)
 
     def layers(self, *inputs: Any) -> tuple[LayerRecord, ...]:
         """A record for each operator, in running order: `index`, `kind`, `inputs` and `output`.
@@ -96,7 +107,8 @@ class Model:
         >>> layer.accumulator.item(), layer.multiplier.item() * 2.0 ** (layer.shift.item() - 31), layer.output.item()
         (34, 0.5, 17)
         """
-        return layer_records(self._compiled, checked_inputs(inputs, self.inputs))
+        arrays = checked_inputs(inputs, self.inputs)
+        return settled(layer_records(self._compiled, arrays), arrays)
 
     def trainable(self, logits: bool = False) -> Trainable:
         """The weights and biases as a callable pytree of float32, whose `freeze()` gives a `Model` again.
@@ -114,22 +126,31 @@ class Model:
 
     def lower(self, *inputs: Any) -> jax.stages.Lowered:
         """The program for inputs like these arrays or `jax.ShapeDtypeStruct`s; by default, like the file's."""
-        function, examples = self._standalone(inputs)
+        function, examples = self._standalone(inputs, portable=False)
         return function.lower(*examples)
 
     def export(self, *inputs: Any, platforms: Sequence[str] | None = None) -> export.Exported:
         """`lower`, as an object that can be serialized, and run where there is JAX but not acl_jax."""
-        function, examples = self._standalone(inputs)
+        function, examples = self._standalone(inputs, portable=True)
         return export.export(function, platforms=platforms)(*examples)
 
-    def _standalone(self, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
+    def _standalone(self, inputs: Sequence[Any], *, portable: bool) -> tuple[Any, list[Any]]:
         checked = checked_examples(inputs or self.inputs, self.inputs)
         examples = [
             jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) if isinstance(x, TensorInfo) else x
             for x in checked
         ]
-        sharding, weights = batch_sharding(examples), jax.tree.unflatten(self._compiled.structure, self._leaves)
-        return jax.jit(lambda *arrays: _unwrapped(self._compiled.staged(sharding, weights, *arrays))), examples
+        sharding, function = batch_sharding(examples), self._compiled.standalone(self._leaves, portable=portable)
+        return jax.jit(lambda *arrays: _unwrapped(function(sharding, *arrays))), examples
+
+    def __getstate__(self) -> tuple[CompiledGraph, Sequence[Any] | None]:
+        """Its own packed weights are left out, since another machine may pack them differently."""
+        return self._compiled, None if self._leaves is self._compiled.leaves else self._leaves
+
+    def __setstate__(self, state: tuple[CompiledGraph, Sequence[Any] | None]) -> None:
+        claim_process()
+        self._compiled, leaves = state
+        self._leaves = self._compiled.leaves if leaves is None else leaves
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(info.summary() for info in infos) for infos in (self.inputs, self.outputs))

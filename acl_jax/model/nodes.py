@@ -33,9 +33,10 @@ def run_node(
     alone = Program(
         replace(graph, tensors=tensors or graph.tensors, constants=constants, nodes=(node,), inputs=inputs, outputs=()),
         rounding,
+        program.target,
     )
     weights = alone.weights | {"constants": alone.weights["constants"] | shared}
-    results = alone.tensors(weights, *(values[tensor] for tensor in inputs))
+    results = alone.tensors(weights, *(values[tensor] for tensor in inputs), joined=False)
     return {tensor: results[tensor] for tensor in node.outputs}
 
 

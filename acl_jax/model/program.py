@@ -1,8 +1,10 @@
 """A graph as one pure function of its packed weights and a batch of inputs."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import groupby
 from typing import Any
 
 import jax
@@ -10,8 +12,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from acl_jax.backends import BACKENDS
+from acl_jax.backends.cpu import Form, form_of
+from acl_jax.codegen.host import host_target
+from acl_jax.core.host import Target
+from acl_jax.core.primitives import by_platform
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kernel import Kernel
+from acl_jax.model.segments import Segment
 from acl_jax.quant.rounding import Rounding
 
 # {"packed": {node position: its packed weights}, "constants": {tensor index: array}}
@@ -21,9 +28,14 @@ Weights = dict[str, dict[int, Any]]
 class Program:
     """The graph describes one sample. A tensor that depends on the inputs holds every sample's, joined along axis 0."""
 
-    def __init__(self, graph: Graph, rounding: Rounding) -> None:
-        self.graph = graph
-        self.kernels = [BACKENDS[node.backend or "reference"].kernel(node, graph, rounding) for node in graph.nodes]
+    def __init__(self, graph: Graph, rounding: Rounding, target: Target | None = None) -> None:
+        """`target` is for the nodes whose backend is a CPU's; by default it is this process."""
+        self.graph, self.rounding = graph, rounding
+        self._backends = [BACKENDS[node.backend or "reference"] for node in graph.nodes]
+        is_for_cpu = any(backend.platform == "cpu" for backend in self._backends)
+        self.target = target or (host_target() if is_for_cpu else Target("cpu"))
+        pairs = zip(self._backends, graph.nodes, strict=True)
+        self.kernels = [backend.kernel(node, graph, rounding, self.target) for backend, node in pairs]
         self.per_sample = set(graph.inputs)
         for node in graph.nodes:
             if not self.per_sample.isdisjoint(node.inputs):
@@ -58,6 +70,61 @@ class Program:
     def weight_bytes(self) -> int:
         return sum(leaf.nbytes for leaf in jax.tree.leaves(self.weights))
 
+    @cached_property
+    def forms(self) -> dict[int, Form]:
+        """Those of the nodes that have generated kernels, by position. A layer needs constant weights."""
+        forms = {}
+        for position, (node, kernel) in enumerate(zip(self.graph.nodes, self.kernels, strict=True)):
+            if not self.target.isa or self._backends[position].platform != "cpu":
+                continue
+            is_ready = (
+                position in self.weights["packed"] if kernel.pack else not self.per_sample.isdisjoint(node.inputs)
+            )
+            if (
+                is_ready
+                and node.outputs[0] in self.per_sample
+                and (form := form_of(node, self.graph, kernel, self.rounding))
+            ):
+                forms[position] = form
+        return forms
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        """The runs of generated nodes, each giving only what is needed after it."""
+        last_reader = {tensor: position for position, node in enumerate(self.graph.nodes) for tensor in node.inputs}
+        last_reader |= dict.fromkeys(self.graph.outputs, len(self.graph.nodes))
+        return self._segments(
+            lambda end: {t for t, position in last_reader.items() if position >= end and t is not None}
+        )
+
+    @cached_property
+    def _revealing_segments(self) -> list[Segment]:
+        return self._segments(lambda _: self.per_sample)
+
+    def _segments(self, wanted_after: Callable[[int], Collection[int]]) -> list[Segment]:
+        runs = [
+            list(run)
+            for is_generated, run in groupby(range(len(self.kernels)), self.forms.__contains__)
+            if is_generated
+        ]
+        return [
+            Segment(
+                self.graph, {position: self.forms[position] for position in run}, self.weights["packed"], self.target,
+                per_sample=self.per_sample, wanted=wanted_after(run[-1] + 1),
+            )
+            for run in runs
+        ]  # fmt: skip
+
+    @cached_property
+    def is_one_segment(self) -> bool:
+        """Whether one generated function gives all the outputs."""
+        return 0 < len(self.forms) == len(self.kernels) and set(self.graph.outputs) <= set(self.segments[0].outputs)
+
+    def method(self, position: int) -> str | None:
+        """That of a node; None for one that is no layer, and runs as JAX defines it."""
+        routine = self.kernels[position].routine
+        return "native" if position in self.forms else routine.method if routine else None
+
     def count_samples(self, inputs: Sequence[Any]) -> Any:
         """How many of the graph's inputs are joined in these."""
         shape = self.graph.tensors[self.graph.inputs[0]].shape if inputs else ()
@@ -65,7 +132,7 @@ class Program:
 
     def outputs(self, weights: Weights, *inputs: Any) -> tuple[Any, ...]:
         """The graph's outputs. One that does not depend on the inputs is repeated for each sample."""
-        values, samples = self.tensors(weights, *inputs), self.count_samples(inputs)
+        values, samples = self._evaluate(self.segments, weights, inputs), self.count_samples(inputs)
         return tuple(
             values[tensor]
             if tensor in self.per_sample or samples == 1
@@ -73,18 +140,56 @@ class Program:
             for tensor in self.graph.outputs
         )
 
-    def tensors(self, weights: Weights, *inputs: Any) -> dict[int, Any]:
-        """Every tensor's value, except for constants that were packed."""
-        samples = self.count_samples(inputs)
+    def tensors(self, weights: Weights, *inputs: Any, joined: bool = True) -> dict[int, Any]:
+        """Every tensor's value, except for constants that were packed. Unless `joined`, nodes run one by one."""
+        return self._evaluate(self._revealing_segments if joined else [], weights, inputs)
+
+    def _evaluate(self, segments: Sequence[Segment], weights: Weights, inputs: Sequence[Any]) -> dict[int, Any]:
+        samples, starts = self.count_samples(inputs), {segment.positions[0]: segment for segment in segments}
         values = {tensor: jnp.asarray(value) for tensor, value in weights["constants"].items()}
         values.update(zip(self.graph.inputs, inputs, strict=True))
-        for position, (node, kernel) in enumerate(zip(self.graph.nodes, self.kernels, strict=True)):
+        position = 0
+        while position < len(self.kernels):
+            if segment := starts.get(position):
+                values |= self._run_segment(segment, values, weights["packed"], samples)
+            else:
+                self._run_nodes([position], values, weights["packed"], samples)
+            position += len(segment.positions) if segment else 1
+        return values
+
+    def _run_segment(self, segment: Segment, values: Mapping[int, Any], packed: Any, samples: Any) -> dict[int, Any]:
+        """As one call of generated code; or, wherever that cannot go, node by node."""
+        count, infos = len(segment.inputs), self.graph.tensors
+        types = [
+            jax.ShapeDtypeStruct(
+                joined_shape(infos[tensor].shape, samples), jax.dtypes.canonicalize_dtype(infos[tensor].dtype)
+            )
+            for tensor in segment.outputs
+        ]
+
+        def generated(*arrays: Any) -> list[Any]:
+            stacked = [x.reshape(samples, *infos[t].shape) for t, x in zip(segment.inputs, arrays, strict=False)]
+            results = zip(segment.function(stacked, arrays[count:]), types, strict=True)
+            return [result.reshape(like.shape).astype(like.dtype) for result, like in results]
+
+        def plain(*arrays: Any) -> list[Any]:
+            own_values, own_packed = segment.split_weights(arrays[count:])
+            own_values |= zip(segment.inputs, arrays, strict=False)
+            self._run_nodes(segment.positions, own_values, own_packed, samples)
+            return [jnp.asarray(own_values[tensor]) for tensor in segment.outputs]
+
+        arrays = [values[tensor] for tensor in segment.inputs] + segment.weights(values, packed)
+        results = by_platform({"one_cpu": generated, "default": plain}, *arrays, types=types) if types else []
+        return dict(zip(segment.outputs, results, strict=True))
+
+    def _run_nodes(self, positions: Iterable[int], values: dict[int, Any], packed: Any, samples: Any) -> None:
+        for position in positions:
+            node = self.graph.nodes[position]
             with jax.named_scope(f"node_{position}"):
-                results = self._run(node, kernel, values, weights["packed"].get(position), samples)
+                results = self._run(node, self.kernels[position], values, packed.get(position), samples)
             for tensor, value in zip(node.outputs, results, strict=True):
                 # XLA would compute a tensor anew inside each of its readers.
                 values[tensor] = lax.optimization_barrier(value) if tensor in self._shared else value
-        return values
 
     def _run(self, node: Node, kernel: Kernel, values: dict[int, Any], packed: Any, samples: Any) -> Iterable[Any]:
         tensors = node.inputs if packed is None else node.inputs[: kernel.activations]
@@ -100,6 +205,11 @@ class Program:
 
         mapped = jax.vmap(run, in_axes=[0 if flag else None for flag in varies])
         return map(_join, mapped(*map(split, tensors, operands)))
+
+
+def joined_shape(shape: tuple[int, ...], samples: Any) -> tuple[int, ...]:
+    """That of this many samples' tensors."""
+    return shape if samples == 1 else (samples * math.prod(shape[:1]), *shape[1:])
 
 
 def _join(stacked: Any) -> Any:

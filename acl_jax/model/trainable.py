@@ -13,6 +13,7 @@ from jax import lax
 from acl_jax.core import affine
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
+from acl_jax.core.tensor import settled
 from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.model.compiled import CompiledGraph
@@ -32,6 +33,9 @@ class _Network:
     compiled: CompiledGraph
     logits: bool
     rebuild: Callable[..., Any] = field(compare=False)  # `Model`, which imports this module.
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return _Network, (self.compiled, self.logits, self.rebuild)
 
     @cached_property
     def function(self) -> StraightThrough:
@@ -99,7 +103,8 @@ class Trainable:
 
     def __call__(self, *inputs: Any) -> Any:
         """The real values of what `self.freeze()(*inputs)` gives. Gradients pass straight through each rounding."""
-        outputs = _forward(self, *checked_inputs(inputs, self._network.compiled.inputs))
+        arrays = checked_inputs(inputs, self._network.compiled.inputs)
+        outputs = settled(_forward(self, *arrays), arrays)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def freeze(self) -> Any:
@@ -112,7 +117,11 @@ class Trainable:
         constants = {**compiled.source.constants, **jax.device_get(_stored(self))}
         graph: Graph = replace(compiled.source, constants=constants)
         return self._network.rebuild(
-            graph, rounding=compiled.rounding.name, backends=compiled.backends, optimize=compiled.optimize
+            graph,
+            rounding=compiled.rounding.name,
+            backends=compiled.backends,
+            optimize=compiled.optimize,
+            threads=compiled.threads,
         )
 
     def __repr__(self) -> str:

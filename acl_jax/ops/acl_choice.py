@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.layer import Layer
@@ -47,6 +48,6 @@ def _dense(layer: Convolution) -> str:
             return "DIRECT"
     if inputs < 16 or geometry.kernel == (1, 1):
         return "GEMM"
-    if layer.x.dtype == np.float32 and WINOGRAD.why_not(layer, "cpu") is None:
+    if layer.x.dtype == np.float32 and WINOGRAD.why_not(layer, Target("cpu")) is None:
         return "WINOGRAD"
     return "GEMM_CONV2D" if has_indirect else "GEMM"

@@ -5,21 +5,23 @@ from typing import Any
 
 import jax
 
+from acl_jax.codegen.host import host_target
+from acl_jax.core.host import Target
 from acl_jax.core.primitives import by_platform
-from acl_jax.core.tensor import Tensor, as_argument, elements
-from acl_jax.ops.auto import portable_method
+from acl_jax.core.tensor import Tensor, as_argument, elements, settled
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.layer import Layer
 from acl_jax.ops.methods.xla import accumulate
 from acl_jax.ops.routes import OnFastest
-from acl_jax.ops.routine import Routine, make_routine
+from acl_jax.ops.routine import Routine, make_routine, target_of
+from acl_jax.ops.select import select
 from acl_jax.ops.transposed import TransposedConvolution
 
 
 def call(layer: Layer, method: object, x: Any, w: Any = None, bias: Any = None, out: Tensor | None = None) -> Any:
-    routine = make_routine(layer, method)
+    routine = make_routine(layer, method, target_of())
     operands = (*map(as_argument, (x, w, bias)), as_argument(out))
-    return _run_auto(routine, *operands) if method == "auto" else _run(routine, *operands)
+    return settled((_run_auto if method == "auto" else _run)(routine, *operands), jax.tree.leaves(operands))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -30,23 +32,26 @@ def _run(routine: Routine, x: Any, w: Any, bias: Any, out: Tensor | None) -> Any
 @partial(jax.jit, static_argnums=0)
 def _run_auto(routine: Routine, x: Any, w: Any, bias: Any, out: Tensor | None) -> Any:
     """Leave the choice of method until the platform being compiled for is known."""
-    if isinstance(routine.layer, Convolution | TransposedConvolution) and not routine.layer.is_integer:
-        return routine.deliver(_convolve_floats(routine.layer, *map(elements, (x, w, bias))), x, out)
     layer = routine.layer.applied_to(elements(x))
-    routines = {
-        "cpu": make_routine(layer, platform="cpu"),
-        "cuda": make_routine(layer, platform="gpu"),
-        "default": Routine(layer, portable_method(layer), routine.platform),
-    }
-    if not layer.is_integer or len({choice.method for choice in routines.values()}) == 1:
-        return _run(routine, x, w, bias, out)
+    forms: dict[str, Any]
+    if isinstance(layer, Convolution | TransposedConvolution) and not layer.is_integer:
+        forms = {"default": partial(_convolve_floats, layer)}
+    else:
+        plainest = Routine(layer, select(layer, None), routine.target)
+        choices = {"default": plainest, "cuda": make_routine(layer, "auto", Target("gpu"))}
+        choices["cpu"] = make_routine(layer, "auto", Target("cpu"))
+        forms = {platform: partial(_on_arrays, choice) for platform, choice in choices.items()}
+    on_cpu = make_routine(layer, "auto", routine.target if routine.target.platform == "cpu" else host_target())
+    if on_cpu.method == "native":
+        forms["one_cpu"] = partial(_on_arrays, on_cpu)
+    elif not layer.is_integer or layer.name == "pool2d":
+        forms = {"default": forms["default"]}
     arrays = [elements(operand) for operand in (x, w, bias) if operand is not None]
-    result = by_platform({platform: partial(_on_arrays, choice) for platform, choice in routines.items()}, *arrays)
-    return routine.deliver(result, x, out)
+    return routine.deliver(by_platform(forms, *arrays) if len(forms) > 1 else forms["default"](*arrays), x, out)
 
 
-def _convolve_floats(layer: Convolution | TransposedConvolution, x: Any, w: Any, bias: Any) -> Any:
-    """Through our primitive, whose routes ask `choose_method` too, and whose gradients have kernels of their own."""
+def _convolve_floats(layer: Convolution | TransposedConvolution, x: Any, w: Any, bias: Any = None) -> Any:
+    """Through our primitive, whose routes ask `select` too, and whose gradients have kernels of their own."""
     kernel = layer.as_kernel(w) if isinstance(layer, TransposedConvolution) else w
     total = accumulate(layer, layer.widen(x), layer.widen(kernel), OnFastest.for_layer(layer))
     return layer.finish(total, layer.packed(None, w, bias), layer.layout)

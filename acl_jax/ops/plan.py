@@ -39,7 +39,7 @@ class Plan:
     @property
     def platform(self) -> str:
         """One of "cpu", "gpu" and "tpu"."""
-        return self._routine.platform
+        return self._routine.target.platform
 
     @property
     def steps(self) -> tuple[str, ...]:
@@ -87,13 +87,13 @@ class Plan:
         layer = replace(layer, x=_allocated(layer.x, self._layer.x))
         if out is None:
             layer = replace(layer, output=_allocated(layer.output, self._layer.output))
-        routine = make_routine(layer, self.method, self.platform)
+        routine = make_routine(layer, self.method, self._routine.target)
         results = _trace(routine, out, *map(as_argument, (x, w, bias)))
         return {step.name: results[step.name] for step in routine.recipe.steps}
 
     def prepare(self, w: Operand | None = None, bias: Operand | None = None) -> "PreparedLayer":
         """Pack the weights and fold the zero points, once."""
-        routine = make_routine(self._with_parameters(w, bias), self.method, self.platform)
+        routine = make_routine(self._with_parameters(w, bias), self.method, self._routine.target)
         packed = jax.tree.map(jnp.asarray, routine.pack(as_argument(w), as_argument(bias)))
         return PreparedLayer(packed, routine, self._takes_tensor)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
+from acl_jax.core.host import Target
 from acl_jax.core.memory_padding import PaddingSize
 from acl_jax.core.tensor import Tensor, elements
 from acl_jax.core.tensor_info import TensorInfo
@@ -61,7 +62,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Method:
-    """`why_not(layer, platform)` is None if the method can run the layer, and otherwise says why it cannot."""
+    """`why_not(layer, target)` is None if the method can run the layer, and otherwise says why it cannot."""
 
-    recipe: Callable[[Any], Recipe]
-    why_not: Callable[[Any, str], str | None] = lambda layer, platform: None
+    recipe: Callable[[Any, Target], Recipe]
+    why_not: Callable[[Any, Target], str | None] = lambda layer, target: None

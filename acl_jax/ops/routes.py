@@ -14,7 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from acl_jax.codegen.host import host_target
 from acl_jax.core import layout as layouts
+from acl_jax.core.host import Target
 from acl_jax.core.layout import NCHW
 from acl_jax.core.tensor import elements
 from acl_jax.kernels import planar
@@ -23,12 +25,12 @@ from acl_jax.kernels.general import convolve_by_taps
 from acl_jax.kernels.shifted import sum_channels
 from acl_jax.kernels.unfused import unfused
 from acl_jax.ops import gradients
-from acl_jax.ops.auto import choose_method, portable_method
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.lax_call import LaxCall
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.ops.methods.xla import OnLax
 from acl_jax.ops.routine import Routine
+from acl_jax.ops.select import select
 
 _LAX_IS_FASTEST = "lax is the fastest for this shape"
 _LEAST_LAX_CHANNELS = 64
@@ -51,11 +53,12 @@ class OnFastest(OnLax):
         call = LaxCall.of(lhs, rhs, out, params)
         is_pointwise = all(taps == 1 for taps in call.shapes[1][2:])
         has_faster_gradient = is_pointwise or call.is_upsampled or call.feature_group_count > 1
-        is_faster = any(choose_route(call, platform).run for platform in ("cpu", "gpu"))
+        is_faster = any(choose_route(call, host_target(platform)).run for platform in ("cpu", "gpu"))
         return is_faster or has_faster_gradient or super().wants(lhs, rhs, out, params)
 
     def lower(self, platform: str, out: Any, lhs: Any, rhs: Any, **params: Any) -> Any:
-        run = choose_route(LaxCall.of(lhs, rhs, out, params), platform).run
+        target = host_target() if platform == "one_cpu" else Target(platform)
+        run = choose_route(LaxCall.of(lhs, rhs, out, params), target).run
         if run is None:
             return super().lower(platform, out, lhs, rhs, **params)
         if explicit := out.sharding.mesh.explicit_axes:  # The result's type is settled; XLA can place the steps.
@@ -63,17 +66,18 @@ class OnFastest(OnLax):
         return run(lhs, rhs).astype(out.dtype)
 
 
-def choose_route(call: LaxCall, platform: str) -> Route:
-    """`platform` is "cpu", "gpu" or another, where everything stays on `lax`."""
+def choose_route(call: LaxCall, target: Target) -> Route:
+    """On a platform other than "cpu" and "gpu", everything stays on `lax`."""
+    platform = target.platform
     if reason := _why_never(call, platform):
         return Route("xla", reason=reason)
     if call.lhs.dtype in FLOAT_TYPES:
-        return _float_route(call, platform)
-    if platform == "cpu" and call.feature_group_count == 1 and not call.is_upsampled and _suits_lax(call):
+        return _float_route(call, target)
+    if target == Target("cpu") and call.feature_group_count == 1 and not call.is_upsampled and _suits_lax(call):
         return Route("xla", reason=_LAX_IS_FASTEST)
     is_layer = call.rank in (1, 2) and call.batch_group_count == 1
     if is_layer and call.lhs.dtype in INTEGER_TYPES and call.out.dtype.itemsize <= 4:
-        return _layer_route(call, call.lhs.dtype, platform)  # Narrower sums are the low bits of int32 ones.
+        return _layer_route(call, call.lhs.dtype, target)  # Narrower sums are the low bits of int32 ones.
     if platform == "gpu":
         return Route("taps", partial(_by_taps, call))
     return Route("xla", reason="on a CPU, only 1-D and 2-D layers of 8-bit integers have kernels of ours")
@@ -107,9 +111,9 @@ def _suits_lax(call: LaxCall) -> bool:
     return is_native and call.out.dtype == np.int32 and inputs >= _LEAST_LAX_CHANNELS
 
 
-def _float_route(call: LaxCall, platform: str) -> Route:
+def _float_route(call: LaxCall, target: Target) -> Route:
     dtype = jnp.promote_types(jnp.promote_types(call.lhs.dtype, call.out.dtype), np.float32)
-    if platform == "gpu":
+    if target.platform == "gpu":
         return Route("xla", reason="cuDNN is the fastest for floats")
     if call.rank not in (1, 2):
         return Route("xla", reason=f"our float kernels are 1-D and 2-D, not {call.rank}-D")
@@ -128,20 +132,20 @@ def _float_route(call: LaxCall, platform: str) -> Route:
         return Route("xla", reason="its groups or features run along the batch")
     if call.feature_group_count == 1 and call.own_layout is None:
         return Route("xla", reason="it is dense, and neither channels-first nor channels-last")
-    return _layer_route(call, dtype, platform)
+    return _layer_route(call, dtype, target)
 
 
-def _layer_route(call: LaxCall, dtype: Any, platform: str) -> Route:
+def _layer_route(call: LaxCall, dtype: Any, target: Target) -> Route:
     layer = call.as_layer(np.dtype(dtype))
-    method = choose_method(layer, platform)
+    method = select(layer, target)
     if method == "xla" and not layer.is_integer:
         return Route("xla", reason=_LAX_IS_FASTEST)
     if method == "mosaic":  # It would have to pack these weights on every call.
-        method = portable_method(layer)
-    return Route(method, partial(_as_layer, call, np.dtype(dtype), method, platform))
+        method = select(layer, None)
+    return Route(method, partial(_as_layer, call, np.dtype(dtype), method, target))
 
 
-def _as_layer(call: LaxCall, dtype: np.dtype, method: str, platform: str, lhs: Any, rhs: Any) -> Any:
+def _as_layer(call: LaxCall, dtype: np.dtype, method: str, target: Target, lhs: Any, rhs: Any) -> Any:
     if not call.is_upsampled and any(side < 0 for sides in call.padding for side in sides):
         lhs, call = call.padded(lhs)
     layer = call.as_layer(dtype)
@@ -149,7 +153,7 @@ def _as_layer(call: LaxCall, dtype: np.dtype, method: str, platform: str, lhs: A
     if method == "gemm" and is_product and layer.layout == NCHW and not layer.is_integer:
         x, w = call.images(lhs.astype(dtype), rhs.astype(dtype), NCHW, "OIHW")
         return call.result(planar.pointwise(x, w, call.precision))
-    routine = Routine(layer, method, platform)
+    routine = Routine(layer, method, target)
     x, w = call.images(lhs.astype(dtype), rhs.astype(dtype), layer.layout, layer.weights_layout)
 
     def run(x: Any, packed: Any) -> Any:

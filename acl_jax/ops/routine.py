@@ -7,33 +7,39 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from acl_jax.codegen.host import host_target
 from acl_jax.core.arguments import one_of
 from acl_jax.core.errors import ValidationError
+from acl_jax.core.host import Target
 from acl_jax.core.memory_padding import NO_MEMORY_PADDING
-from acl_jax.core.tensor import Operand, Tensor, as_argument, elements, wrap_buffer
+from acl_jax.core.tensor import Operand, Tensor, as_argument, elements, settled, wrap_buffer
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.ops.auto import choose_method
 from acl_jax.ops.layer import Layer
 from acl_jax.ops.methods import METHODS
 from acl_jax.ops.recipe import Recipe, Run
+from acl_jax.ops.select import select
 
 PLATFORMS = ("cpu", "gpu", "tpu")
 
 
-def make_routine(layer: Layer, method: object = "auto", platform: object = None) -> "Routine":
+def target_of(platform: object = None) -> Target:
+    """This process's target for a platform that a user named; by default for JAX's own."""
+    name = jax.default_backend() if platform is None else one_of("platform", platform, (*PLATFORMS, "cuda"))
+    return host_target("gpu" if name == "cuda" else name)
+
+
+def make_routine(layer: Layer, method: object, target: Target) -> "Routine":
     """Choose or check the method. A named method never becomes another."""
-    platform = jax.default_backend() if platform is None else one_of("platform", platform, (*PLATFORMS, "cuda"))
-    platform = "gpu" if platform == "cuda" else platform
     if isinstance(method, str) and method == "auto":
-        return Routine(layer, choose_method(layer, platform), platform)
+        return Routine(layer, select(layer, target), target)
     methods = METHODS[layer.name]
     if isinstance(method, str) and method in methods:
-        objection = Routine(layer, method, platform).objection()
+        objection = Routine(layer, method, target).objection()
         if objection is None:
-            return Routine(layer, method, platform)
+            return Routine(layer, method, target)
     else:
         objection = "it has no such method"
-    usable = [name for name in methods if Routine(layer, name, platform).objection() is None]
+    usable = [name for name in methods if Routine(layer, name, target).objection() is None]
     raise ValidationError(f"{layer.name} cannot use method={method!r}: {objection}. Use 'auto' or one of {usable}.")
 
 
@@ -43,11 +49,11 @@ class Routine:
 
     layer: Layer
     method: str
-    platform: str
+    target: Target
 
     @cached_property
     def recipe(self) -> Recipe:
-        return METHODS[self.layer.name][self.method].recipe(self.layer)
+        return METHODS[self.layer.name][self.method].recipe(self.layer, self.target)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -60,7 +66,7 @@ class Routine:
 
     def objection(self) -> str | None:
         """Why the method cannot run this layer, or None."""
-        if reason := METHODS[self.layer.name][self.method].why_not(self.layer, self.platform):
+        if reason := METHODS[self.layer.name][self.method].why_not(self.layer, self.target):
             return reason
         operands = self.layer.inputs | {"out": self.layer.output}
         for name, needed in self.recipe.memory_padding.items():
@@ -75,8 +81,8 @@ class Routine:
 
     def __call__(self, x: Operand, packed: Any = None, out: Tensor | None = None) -> Any:
         """The layer's result, under `jit`, for any batch size and for operands with any sufficient memory padding."""
-        routine = make_routine(self.layer.applied_to(x, out), self.method, self.platform)
-        return _run_packed(routine, as_argument(x), packed, out)
+        routine = make_routine(self.layer.applied_to(x, out), self.method, self.target)
+        return settled(_run_packed(routine, as_argument(x), packed, out), jax.tree.leaves(x))
 
     def run(self, x: Any, packed: Any, out: Tensor | None = None) -> Run:
         """Trace the steps."""

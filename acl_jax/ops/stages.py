@@ -15,7 +15,7 @@ from acl_jax.ops.dense import describe_fully_connected
 from acl_jax.ops.layer import Layer
 from acl_jax.ops.plan import Plan
 from acl_jax.ops.pooling import describe_pool2d
-from acl_jax.ops.routine import make_routine
+from acl_jax.ops.routine import make_routine, target_of
 from acl_jax.ops.transposed import describe_conv2d_transpose
 
 _DESCRIBERS: dict[Callable[..., Any], Callable[..., Layer]] = {
@@ -49,8 +49,15 @@ def configure(function: Callable[..., Any], /, *args: Any, platform: str | None 
 
     >>> x, w = acl.TensorInfo((1, 8, 8, 4), np.float32), acl.TensorInfo((3, 3, 1, 4), np.float32)
     >>> [configure(acl.depthwise_conv2d, x, w, platform=name).method for name in ("cpu", "gpu")]
-    ['shifted', 'xla']
+    ['native', 'xla']
     """
+    layer, method = describe(function, *args, **kwargs)
+    x = args[0] if args else kwargs["x"]
+    return Plan(make_routine(layer, method, target_of(platform)), _stands_for_tensor(x))
+
+
+def describe(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Layer, object]:
+    """The layer of the call `function(*args, **kwargs)`, and the method that it asks for."""
     if not any(function is known for known in _DESCRIBERS):
         names = ", ".join(f"acl.{known.__name__}" for known in _DESCRIBERS)
         raise ValidationError(f"the layer must be one of {names}, got {function!r}")
@@ -60,8 +67,7 @@ def configure(function: Callable[..., Any], /, *args: Any, platform: str | None 
         raise ValidationError(f"{function.__name__}: {error}") from None
     bound.apply_defaults()
     method = bound.arguments.pop("method", "auto")
-    routine = make_routine(_DESCRIBERS[function](**bound.arguments), method, platform)
-    return Plan(routine, _stands_for_tensor(bound.arguments["x"]))
+    return _DESCRIBERS[function](**bound.arguments), method
 
 
 def validate(function: Callable[..., Any], /, *args: Any, platform: str | None = None, **kwargs: Any) -> Status:

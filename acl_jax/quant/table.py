@@ -23,6 +23,8 @@ def apply_table(function: Callable[[NDArray[Any]], Any], x: Any) -> Any:
 
 def look_up(table: Any, index: Any) -> Any:
     """`table[index]` for indices within a 1-D table, sharded as `index` is."""
+    if isinstance(index, np.ndarray):
+        return np.asarray(table)[index]
     sharding = jax.typeof(index).sharding
     out_sharding = sharding if any(sharding.spec) else None
     return (

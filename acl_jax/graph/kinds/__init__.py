@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from acl_jax.core.host import Target
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kernel import Context, Kernel
 from acl_jax.graph.kinds import (
@@ -103,9 +104,9 @@ KINDS: dict[str, Kind] = {kind.__name__.removesuffix("_"): kind for kind in _ALL
 
 
 def kernel_of(
-    node: Node, graph: Graph, rounding: Rounding, platform: str | None = None, kind: Kind | None = None
+    node: Node, graph: Graph, rounding: Rounding, target: Target | None = None, kind: Kind | None = None
 ) -> Kernel:
     """The code for a node of a graph. A backend passes `kind` for the fused kinds that only it has."""
-    context = Context(graph.tensors[node.outputs[0]].quant, rounding, platform)
+    context = Context(graph.tensors[node.outputs[0]].quant, rounding, target)
     kernel = (kind or KINDS[node.kind])(context, *graph.input_infos(node), **node.options)
     return saturated(node.kind, kernel, rounding)

@@ -40,7 +40,7 @@ def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
     steps = _delegating(context, xnnpack.add_steps, partial(rescale.add_steps, twice=context.rounding.twice))
     kernel = _arithmetic(context, a, b, operator.add, steps, activation)
     out_quant = kernel.outputs[0].quant
-    if context.platform is None or not (a.dtype in INTEGER_TYPES and a.quant and b.quant and out_quant):
+    if context.target is None or not (a.dtype in INTEGER_TYPES and a.quant and b.quant and out_quant):
         return kernel
     slopes = a.quant.scale / out_quant.scale, b.quant.scale / out_quant.scale
     return replace(kernel, run=lambda x, y: (Plane.fit(kernel.run, slopes, a.dtype) or kernel.run)(x, y))

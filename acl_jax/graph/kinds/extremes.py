@@ -19,7 +19,7 @@ def saturated(kind: str, kernel: Kernel, rounding: Rounding) -> Kernel:
     Networks rely on it: a row that a mask has made all -inf still has a softmax.
     """
     dtype = kernel.outputs[0].dtype
-    if kind not in _WITH_AN_ACTIVATION or dtype not in (np.float32, np.float16) or rounding.name in ("acl", "xnnpack"):
+    if not saturates(kind, dtype, rounding):
         return kernel
     limits, is_maximum = np.finfo(dtype), getattr(kernel.layer, "kind", None) == "max"
 
@@ -27,6 +27,10 @@ def saturated(kind: str, kernel: Kernel, rounding: Rounding) -> Kernel:
         return jnp.clip(kernel.run(without_nan(x, -np.inf) if is_maximum else x, *others), limits.min, limits.max)
 
     return replace(kernel, run=run)
+
+
+def saturates(kind: str, dtype: np.dtype, rounding: Rounding) -> bool:
+    return kind in _WITH_AN_ACTIVATION and dtype in (np.float32, np.float16) and rounding.name not in ("acl", "xnnpack")
 
 
 def without_nan(x: jax.Array, loser: float) -> jax.Array:

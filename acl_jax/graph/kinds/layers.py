@@ -5,18 +5,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from acl_jax.codegen.host import host_target
 from acl_jax.core.activation import ActivationLike, as_activation
 from acl_jax.core.arguments import flag
 from acl_jax.core.errors import require
+from acl_jax.core.host import Target
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import Context, Kernel, single_quant
 from acl_jax.ops import functions
-from acl_jax.ops.auto import portable_method
 from acl_jax.ops.layer import INTEGER_TYPES
-from acl_jax.ops.plan import routine_of
 from acl_jax.ops.pooling import Pooling
 from acl_jax.ops.routine import Routine, make_routine
-from acl_jax.ops.stages import configure
+from acl_jax.ops.select import select
+from acl_jax.ops.stages import describe
 from acl_jax.quant.output_stage import clamp_range
 
 
@@ -93,14 +94,12 @@ def pool2d(
 
 
 def _routine(function: Callable[..., Any], context: Context, *operands: TensorInfo | None, **options: Any) -> Routine:
-    plan = configure(
-        function, *operands, out_quant=context.out_quant, rounding=context.rounding.name,
-        platform=context.platform or "cpu", **options,
-    )  # fmt: skip
-    routine = routine_of(plan)
-    if context.platform is None and options.get("method", "auto") == "auto":
-        return make_routine(routine.layer, portable_method(routine.layer), routine.platform)
-    return routine
+    layer, method = describe(
+        function, *operands, out_quant=context.out_quant, rounding=context.rounding.name, **options
+    )
+    if context.target is None and isinstance(method, str) and method == "auto":
+        return Routine(layer, select(layer, None), Target("cpu"))
+    return make_routine(layer, method, context.target or host_target())
 
 
 def _weighted(routine: Routine) -> Kernel:

@@ -5,6 +5,7 @@ from acl_jax.ops.methods.direct import DIRECT
 from acl_jax.ops.methods.gemm import FULLY_CONNECTED_GEMM, GEMM
 from acl_jax.ops.methods.generic3x3 import GENERIC_3X3
 from acl_jax.ops.methods.mosaic import MOSAIC
+from acl_jax.ops.methods.native import NATIVE
 from acl_jax.ops.methods.optimized3x3 import OPTIMIZED_3X3
 from acl_jax.ops.methods.phases import in_phases
 from acl_jax.ops.methods.pool import POOL
@@ -19,6 +20,7 @@ METHODS: dict[str, dict[str, Method]] = {
         "direct": DIRECT,
         "winograd": WINOGRAD,
         "shifted": SHIFTED,
+        "native": NATIVE,
         "mosaic": MOSAIC,
         "xla": XLA,
     },
@@ -27,16 +29,19 @@ METHODS: dict[str, dict[str, Method]] = {
         "clamped": CLAMPED,
         "optimized3x3": OPTIMIZED_3X3,
         "generic3x3": GENERIC_3X3,
+        "native": NATIVE,
         "mosaic": MOSAIC,
         "xla": XLA,
     },
     "conv2d_transpose": {
         "gemm": in_phases(GEMM),
         "shifted": in_phases(SHIFTED),
+        "native": NATIVE,
         "xla": TRANSPOSED_XLA,
     },
     "fully_connected": {
         "gemm": FULLY_CONNECTED_GEMM,
+        "native": NATIVE,
         "mosaic": MOSAIC,
     },
     "pool2d": {"pool": POOL},

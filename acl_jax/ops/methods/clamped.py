@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
 from acl_jax.core.memory_padding import PaddingSize
 from acl_jax.kernels.clamped import clamped_offsets, depthwise_clamped
@@ -11,11 +12,11 @@ from acl_jax.ops.recipe import Method, Recipe, Run, Step
 from acl_jax.ops.weighted import Packed
 
 
-def _why_not(layer: Convolution, platform: str) -> str | None:
+def _why_not(layer: Convolution, target: Target) -> str | None:
     return None if layer.layout == NHWC else f"it needs layout 'NHWC', got {layer.layout!r}"
 
 
-def _recipe(layer: Convolution) -> Recipe:
+def _recipe(layer: Convolution, target: Target) -> Recipe:
     reads_outside = any(span.before or span.overhang > 0 for span in layer.geometry.spans)
     needed = PaddingSize(bottom=int(reads_outside))
 

@@ -35,4 +35,4 @@ def _bordered(layer: Convolution) -> Recipe:
     return Recipe(steps, centred_weights(layer), {"x": border})
 
 
-DIRECT = Method(lambda layer: _clipping(layer) if layer.layout == NHWC else _bordered(layer))
+DIRECT = Method(lambda layer, target: _clipping(layer) if layer.layout == NHWC else _bordered(layer))

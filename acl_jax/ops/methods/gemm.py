@@ -6,6 +6,7 @@ from typing import Any
 from jax import lax
 
 from acl_jax.core import layout as layouts
+from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
 from acl_jax.core.tensor import Tensor, wrap_buffer
 from acl_jax.kernels.gemm import matmul, pack_matrix, to_signed
@@ -16,7 +17,7 @@ from acl_jax.ops.recipe import Method, Recipe, Run, Step
 from acl_jax.ops.weighted import Packed, WeightedLayer
 
 
-def _convolution(layer: Convolution) -> Recipe:
+def _convolution(layer: Convolution, target: Target) -> Recipe:
     order = column_order(layer.layout)
     # A padded 1x1 kernel has border outputs that no input row stands for, so it is not pointwise.
     skip_im2col = layer.layout == NHWC and layer.is_pointwise
@@ -55,7 +56,7 @@ def _written_as_rows(result: Any, out: Tensor) -> Tensor:
     return wrap_buffer(written.reshape(out.buffer.shape), out.info)
 
 
-def _fully_connected(layer: FullyConnected) -> Recipe:
+def _fully_connected(layer: FullyConnected, target: Target) -> Recipe:
     def gemm(run: Run) -> Any:
         rows = layer.widen(run.x.array).reshape(layer.output.shape[0], layer.depth)
         return layer.finish(_product(layer, rows, run.packed), run.packed)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from acl_jax.core.access import Horizontal
+from acl_jax.core.host import Target
 from acl_jax.core.layout import NCHW
 from acl_jax.core.window import calculate_max_window
 from acl_jax.kernels.generic3x3 import depthwise_generic3x3, input_access, outputs_per_step
@@ -11,13 +12,13 @@ from acl_jax.ops.methods.steps import centred_weights, fill_border, output_stage
 from acl_jax.ops.recipe import Method, Recipe, Run, Step
 
 
-def _why_not(layer: Convolution, platform: str) -> str | None:
+def _why_not(layer: Convolution, target: Target) -> str | None:
     stride = layer.geometry.stride
     too_wide = f"it needs a horizontal stride of 1, 2 or 3, got stride={stride}" if stride[1] > 3 else None
     return why_not_3x3(layer, NCHW) or too_wide
 
 
-def _recipe(layer: Convolution) -> Recipe:
+def _recipe(layer: Convolution, target: Target) -> Recipe:
     step = outputs_per_step(layer.geometry)
     window = calculate_max_window(layer.output, (step,))
     patterns = {"x": input_access(layer.x, layer.geometry), "out": Horizontal(layer.output, 0, step)}

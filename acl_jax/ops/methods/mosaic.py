@@ -10,6 +10,7 @@ import numpy as np
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry
+from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
 from acl_jax.core.primitives import by_platform
 from acl_jax.kernels.mosaic import hardware
@@ -18,11 +19,12 @@ from acl_jax.kernels.mosaic.epilogue import LARGEST_RATIO
 from acl_jax.kernels.mosaic.layer import Layer as KernelLayer
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.dense import FullyConnected
-from acl_jax.ops.methods.gemm import FULLY_CONNECTED_GEMM, GEMM
-from acl_jax.ops.methods.shifted import SHIFTED
+from acl_jax.ops.methods.plain import plain_method
 from acl_jax.ops.recipe import Method, Recipe, Step
 from acl_jax.ops.weighted import WeightedLayer
 from acl_jax.quant.plane import Plane
+
+_GPU = Target("gpu")
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,7 @@ class Fusion:
 
 
 def _plain_recipe(layer: WeightedLayer) -> Recipe:
-    if isinstance(layer, Convolution):
-        return (GEMM if layer.groups == 1 else SHIFTED).recipe(layer)
-    return FULLY_CONNECTED_GEMM.recipe(layer)
+    return plain_method(layer).recipe(layer, _GPU)
 
 
 def _centred(layer: WeightedLayer, w: Any) -> Any:
@@ -106,9 +106,9 @@ def _kernel_layer(layer: WeightedLayer) -> KernelLayer:
     )
 
 
-def _why_not(layer: WeightedLayer, platform: str) -> str | None:
-    if platform != "gpu":
-        return f"it needs platform 'gpu', got {platform!r}"
+def _why_not(layer: WeightedLayer, target: Target) -> str | None:
+    if target != _GPU:
+        return f"it needs platform 'gpu', got {target.platform!r}"
     if not layer.is_integer:
         return f"it needs int8 or uint8, got {layer.x.dtype}"
     if isinstance(layer, Convolution) and layer.groups > 1 and not layer.is_depthwise:
@@ -125,10 +125,10 @@ def _why_not(layer: WeightedLayer, platform: str) -> str | None:
 
 def is_fastest(layer: Any) -> bool:
     """Whether `auto` should choose this method on a GPU. `bench/gpu_kernels.py` compares it with the plain forms."""
-    return isinstance(layer, Convolution | FullyConnected) and hardware.is_proven() and not _why_not(layer, "gpu")
+    return isinstance(layer, Convolution | FullyConnected) and hardware.is_proven() and not _why_not(layer, _GPU)
 
 
-def _recipe(layer: WeightedLayer) -> Recipe:
+def _recipe(layer: WeightedLayer, target: Target) -> Recipe:
     fusion = Fusion((layer,))
     return Recipe((Step("mosaic", lambda run: fusion([run.x.array], run.packed)),), fusion.pack)
 

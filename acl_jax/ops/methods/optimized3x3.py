@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
 from acl_jax.core.memory_padding import PaddingSize
 from acl_jax.kernels.optimized3x3 import depthwise_optimized3x3, work_blocks
@@ -10,7 +11,7 @@ from acl_jax.ops.methods.steps import centred_weights, output_stage, why_not_3x3
 from acl_jax.ops.recipe import Method, Recipe, Run, Step
 
 
-def _why_not(layer: Convolution, platform: str) -> str | None:
+def _why_not(layer: Convolution, target: Target) -> str | None:
     geometry = layer.geometry
     if reason := why_not_3x3(layer, NHWC):
         return reason
@@ -23,7 +24,7 @@ def _why_not(layer: Convolution, platform: str) -> str | None:
     return None
 
 
-def _recipe(layer: Convolution) -> Recipe:
+def _recipe(layer: Convolution, target: Target) -> Recipe:
     channels = layer.input_channels
     window = work_blocks(channels)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from acl_jax.core.host import Target
 from acl_jax.kernels.phases import Phase, interleave, phase_inputs, phase_size, phase_weights, split_phases
 from acl_jax.ops.recipe import Method, Recipe, Run, Step
 from acl_jax.ops.transposed import TransposedConvolution, resized
@@ -13,10 +14,10 @@ from acl_jax.ops.transposed import TransposedConvolution, resized
 
 def in_phases(method: Method) -> Method:
     """`method`, for `conv2d_transpose`."""
-    return Method(partial(_recipe, method), lambda layer, platform: method.why_not(layer.upsampled, platform))
+    return Method(partial(_recipe, method), lambda layer, target: method.why_not(layer.upsampled, target))
 
 
-def _recipe(method: Method, layer: TransposedConvolution) -> Recipe:
+def _recipe(method: Method, layer: TransposedConvolution, target: Target) -> Recipe:
     whole = layer.upsampled
     phases = split_phases(layer.geometry, layer.upsampling)
     live = [phase for phase in phases if phase]
@@ -25,7 +26,7 @@ def _recipe(method: Method, layer: TransposedConvolution) -> Recipe:
     def recipe_of(phase: Phase) -> Recipe:
         x = resized(layer.x, phase.geometry.size, layer.layout)
         w = replace(whole.w, shape=(*phase.geometry.kernel, *whole.w.shape[2:]))
-        return method.recipe(replace(whole, x=x, w=w, geometry=phase.geometry, output=output))
+        return method.recipe(replace(whole, x=x, w=w, geometry=phase.geometry, output=output), target)
 
     recipes = [recipe_of(phase) for phase in live]
 

@@ -89,4 +89,4 @@ def _quantizations(layer: Pooling) -> tuple[Quantization, Quantization]:
     return layer.x.quant, layer.output.quant
 
 
-POOL = Method(lambda layer: Recipe((Step("pool", lambda run: _pool(layer, run.x.array)),)))
+POOL = Method(lambda layer, target: Recipe((Step("pool", lambda run: _pool(layer, run.x.array)),)))

@@ -2,19 +2,20 @@
 
 from typing import Any
 
+from acl_jax.core.host import Target
 from acl_jax.kernels.shifted import depthwise_shifted, sum_channels
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.recipe import Method, Recipe, Run, Step
 from acl_jax.ops.weighted import Packed
 
 
-def _why_not(layer: Convolution, platform: str) -> str | None:
+def _why_not(layer: Convolution, target: Target) -> str | None:
     if layer.is_depthwise or layer.groups == layer.output_channels > 1:  # The second is the adjoint of the first.
         return None
     return f"it needs groups={layer.input_channels}, one a channel, got {layer.groups}"
 
 
-def _recipe(layer: Convolution) -> Recipe:
+def _recipe(layer: Convolution, target: Target) -> Recipe:
     zero_point = layer.x.zero_point
 
     def pack(w: Any, bias: Any) -> Packed:

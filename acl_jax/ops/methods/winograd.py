@@ -5,6 +5,7 @@ from typing import Any
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import Pair
+from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
 from acl_jax.kernels.tiles import tiling
 from acl_jax.kernels.winograd import transform_weights, winograd
@@ -33,7 +34,7 @@ def output_block(layer: Convolution) -> Pair:
     return _BLOCKS[geometry.kernel]
 
 
-def _why_not(layer: Convolution, platform: str) -> str | None:
+def _why_not(layer: Convolution, target: Target) -> str | None:
     geometry = layer.geometry
     if layer.is_integer:
         return f"it needs a float x, got {layer.x.dtype}"
@@ -46,7 +47,7 @@ def _why_not(layer: Convolution, platform: str) -> str | None:
     return None if layer.groups == 1 else f"it needs groups=1, got {layer.groups}"
 
 
-def _recipe(layer: Convolution) -> Recipe:
+def _recipe(layer: Convolution, target: Target) -> Recipe:
     block = output_block(layer)
 
     def pack(w: Any, bias: Any) -> Packed:

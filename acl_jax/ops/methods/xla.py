@@ -10,6 +10,7 @@ from jax import lax
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import NO_PADDING
+from acl_jax.core.host import Target
 from acl_jax.core.primitives import rerouted
 from acl_jax.kernels.gemm import to_signed
 from acl_jax.kernels.taps import pad_image
@@ -52,7 +53,7 @@ def _trips_xla(call: LaxCall, platform: str) -> bool:
     """cuDNN refuses what XLA makes of the first kind. Before JAX 0.12, the second can read outside the image."""
     if call.is_upsampled:
         return platform == "gpu" and call.batch_group_count > 1
-    return platform == "cpu" and call.crops
+    return platform in ("cpu", "one_cpu") and call.crops
 
 
 def accumulate(
@@ -92,13 +93,13 @@ def _sharded_like(x: Any, w: Any, layout: str, weights_layout: str) -> Any:
     return jax.NamedSharding(weights.mesh if images.mesh.empty else images.mesh, spec)
 
 
-def _why_not(layer: Convolution, platform: str) -> str | None:
-    if layer.is_integer and platform == "gpu":
+def _why_not(layer: Convolution, target: Target) -> str | None:
+    if layer.is_integer and target.platform == "gpu":
         return f"XLA cannot compile {layer.x.dtype} convolutions with int32 results for a GPU"
     return None
 
 
-def _recipe(layer: Convolution) -> Recipe:
+def _recipe(layer: Convolution, target: Target) -> Recipe:
     x_zero_point, w_zero_point = layer.signed_zero_points
 
     def pack(w: Any, bias: Any) -> Packed:
@@ -117,7 +118,7 @@ def _recipe(layer: Convolution) -> Recipe:
     return Recipe((Step("xla", convolve),), pack)
 
 
-def _transposed_recipe(layer: TransposedConvolution) -> Recipe:
+def _transposed_recipe(layer: TransposedConvolution, target: Target) -> Recipe:
     whole = layer.upsampled
 
     def pack(w: Any, bias: Any) -> Packed:

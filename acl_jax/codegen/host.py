@@ -1,0 +1,91 @@
+"""The target that this process is: its best instruction set that is allowed, and that proves right."""
+
+import ctypes
+import os
+import warnings
+from functools import cache
+
+import numpy as np
+
+from acl_jax.codegen import ffi, machine_code
+from acl_jax.codegen.ir import Builder
+from acl_jax.codegen.isa import ISAS
+from acl_jax.codegen.isa.portable import Isa
+from acl_jax.core.arguments import one_of
+from acl_jax.core.host import Target, count_cores, machine_name
+
+_TRIALS = 64
+
+
+def host_target(platform: str = "cpu", threads: int | None = None) -> Target:
+    """`ACL_JAX_MAX_ISA` caps a CPU's instruction set; "none" leaves only JAX's own code."""
+    if platform != "cpu":
+        return Target(platform)
+    return Target(platform, _best_isa(os.environ.get("ACL_JAX_MAX_ISA", "")), threads or count_cores())
+
+
+def is_supported(isa: Isa) -> bool:
+    """Whether this CPU, and its operating system, can run the instruction set."""
+    return isa.machine in ("", machine_name()) and _host_features().issuperset(isa.features)
+
+
+@cache
+def _best_isa(cap: str) -> str | None:
+    names = ["none", *ISAS]
+    allowed = names[1 : names.index(one_of("ACL_JAX_MAX_ISA", cap.lower(), names)) + 1] if cap else names[1:]
+    if not allowed or os.name != "posix":  # The threads are POSIX's.
+        return None
+    if reason := ffi.why_not_here():
+        warnings.warn(f"acl_jax is running without its generated kernels, and so more slowly: {reason}", stacklevel=2)
+        return None
+    for isa in filter(is_supported, (ISAS[name] for name in reversed(allowed))):
+        if agrees_with_twin(isa):
+            return isa.name
+        warnings.warn(f"this CPU's {isa.name} instructions give wrong results, so acl_jax avoids them", stacklevel=2)
+    return None
+
+
+@cache
+def _host_features() -> frozenset[str]:
+    try:
+        features = {name for name, present in machine_code.llvm().get_host_cpu_features().items() if present}
+    except RuntimeError:  # LLVM cannot always tell, as under an emulator.
+        features = set()
+    return frozenset(features | {"neon"})  # Every AArch64 CPU has it.
+
+
+@cache
+def agrees_with_twin(isa: Isa) -> bool:
+    """Whether each of its instructions gives the bits of the portable one, on extreme and on random values."""
+    name = f"acl_check_{isa.name}"
+    machine_code.load(name, isa, lambda b: write_check(b, isa, name))
+    operands = trial_operands(isa)
+    check = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(machine_code.address_of(name))
+    return check(operands.ctypes.data) == 0
+
+
+def trial_operands(isa: Isa) -> np.ndarray:
+    """Bytes that are all one extreme at first, and then scrambled."""
+    scrambled = (np.arange(_TRIALS * 3 * isa.vector_bytes, dtype=np.uint32) ** 2 * 2654435761 >> 13).astype(np.uint8)
+    trials = scrambled.reshape(_TRIALS, 3, -1)
+    trials[:16, 1:] = np.uint8([0x00, 0x7F, 0x80, 0xFF])[np.indices((4, 4)).reshape(2, -1).T, None]
+    trials[16:32, :, 1::2] = 0  # So that some 16-bit values need no saturating.
+    return trials
+
+
+def write_check(b: Builder, isa: Isa, name: str) -> None:
+    """A function of `trial_operands` that returns 1 if any instruction differs from its twin."""
+    twin = isa.twin(isa)
+    with b.function(name, 1) as (operands,), b.loop(0, _TRIALS) as trial:
+        first = operands + trial * (3 * isa.vector_bytes)
+        sums, x, w = (b.load(first, np.int32, isa.lanes, at=index * isa.vector_bytes) for index in range(3))
+        results = []
+        for dot in filter(None, (isa.word_dot, isa.byte_dot)):
+            lanes = isa.lanes * dot.depth
+            factors = x.view(dot.operand).resized(lanes), w.view(dot.weight).resized(lanes)
+            results.append([table.dot(sums, *factors) for table in (isa, twin)])
+        for wide, narrow in ((np.int32, np.int16), (np.int16, np.int8), (np.int16, np.uint8)):
+            results.append([table.narrow(x.view(wide), w.view(wide), np.dtype(narrow)) for table in (isa, twin)])
+        for own, portable in results:
+            with b.when(b.reduce("umax", (own ^ portable).view(np.uint32)).differs(0)):
+                b.leave(1)

@@ -1,0 +1,20 @@
+"""AArch64. LLVM finds `smlal` and `sqxtn` in the portable instructions, so only `sdot` has to be named."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from acl_jax.codegen.ir import Value
+from acl_jax.codegen.isa.portable import Dot, Isa
+
+
+@dataclass(frozen=True)
+class Neon(Isa):
+    def dot(self, sums: Value, x: Value, w: Value) -> Value:
+        if x.dtype != np.int8:
+            return super().dot(sums, x, w)
+        return sums.builder.intrinsic("aarch64.neon.sdot.v4i32.v16i8", sums, sums, w, x)
+
+
+NEON = Neon("neon", "aarch64", ("neon",), registers=32)
+NEON_DOT = Neon("neondot", "aarch64", ("neon", "dotprod"), registers=32, byte_dot=Dot.of(np.int8, np.int8, 4))

@@ -1,0 +1,82 @@
+"""The table of instructions, in IR that any CPU runs. An instruction set overrides the entries that it does better."""
+
+from dataclasses import dataclass, fields
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from acl_jax.codegen.ir import Value
+
+# Instructions that interleave or narrow two vectors do it within each segment of this many bytes.
+SEGMENT_BYTES = 16
+
+
+class Dot(NamedTuple):
+    """A multiply-add: each 32-bit lane gains the products of `depth` neighbouring operands and weights."""
+
+    operand: np.dtype
+    weight: np.dtype
+    depth: int
+
+    @classmethod
+    def of(cls, operand: DTypeLike, weight: DTypeLike, depth: int) -> "Dot":
+        return cls(np.dtype(operand), np.dtype(weight), depth)
+
+    @property
+    def sum(self) -> np.dtype:
+        return self.operand if self.operand.kind == "f" else np.dtype(np.int32)
+
+
+FLOAT_DOT = Dot.of(np.float32, np.float32, 1)
+
+
+@dataclass(frozen=True)
+class Isa:
+    name: str
+    machine: str = ""  # As LLVM's triples name it; empty for the host's.
+    features: tuple[str, ...] = ()  # As LLVM names them.
+    vector_bytes: int = 16
+    registers: int = 16
+    word_dot: Dot = Dot.of(np.int16, np.int16, 1)  # For any 8-bit weights, less their zero point.
+    byte_dot: Dot | None = None  # For those that then still fit in int8.
+
+    @property
+    def lanes(self) -> int:
+        """The 32-bit sums in a vector."""
+        return self.vector_bytes // 4
+
+    def twin(self, host: "Isa") -> "Isa":
+        """The same vectors, tiles and packing from the portable instructions, so that `host` can run them."""
+        own = {field.name: getattr(self, field.name) for field in fields(Isa)}
+        return Isa(**own | {"machine": host.machine, "features": host.features})
+
+    def dot(self, sums: Value, x: Value, w: Value) -> Value:
+        """`sums` plus the products of x and w, added in groups of neighbours. Integers wrap."""
+        if sums.dtype.kind == "f":
+            return sums.builder.generic("fmuladd", x, w, sums)
+        depth = x.lanes // sums.lanes
+        products = x.astype(np.int32) * w.astype(np.int32)
+        return reduce(add, (products.shuffle(range(first, x.lanes, depth)) for first in range(depth)), sums)
+
+    def narrow(self, a: Value, b: Value, dtype: np.dtype) -> Value:
+        """Two signed vectors as one, saturated to a type of half the size, in the order of `narrowed_order`."""
+        limits = np.iinfo(dtype)
+        a, b = (vector.clip(limits.min, limits.max).astype(dtype) for vector in (a, b))
+        return a.shuffle(narrowed_order(a.lanes, 2 * dtype.itemsize), b)
+
+
+def narrowed_order(lanes: int, itemsize: int) -> np.ndarray:
+    """Where each lane of `Isa.narrow`'s result comes from: a segment of the first vector, one of the second, ..."""
+    return np.arange(2 * lanes).reshape(2, -1, SEGMENT_BYTES // itemsize).swapaxes(0, 1).ravel()
+
+
+def interleaved_order(lanes: int, itemsize: int, run: int) -> np.ndarray:
+    """[2, lanes]: runs of two vectors in turn, from the lower and then from the upper half of each segment."""
+    order = np.arange(2 * lanes).reshape(2, -1, 2, SEGMENT_BYTES // itemsize // run // 2, run)
+    return order.transpose(2, 1, 3, 0, 4).reshape(2, lanes)
+
+
+PORTABLE = Isa("portable")

@@ -1,0 +1,223 @@
+"""Depthwise convolution. A tap outside the image reads a stretch of zero points, so there is no padded copy."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from acl_jax.codegen.ir import Builder, Value, Variable, block_slots
+from acl_jax.codegen.isa.portable import Dot, Isa, interleaved_order
+from acl_jax.codegen.kernels.layer import Array, Layer, Weights, deciding_slots, laid_out, pad_axis
+from acl_jax.codegen.kernels.stage import StageCode, as_operand
+from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner
+from acl_jax.core.arguments import Pair
+
+_MOST_PIXELS = 7  # Of a tile. It divides the widths of most networks' images.
+_MOST_PATCH_TAPS, _MOST_PATCH_COLUMNS = 25, 7
+
+_Vector = TypeVar("_Vector", Value, np.ndarray)
+
+
+@dataclass(frozen=True)
+class DepthwiseTile(Microkernel):
+    """A few neighbouring pixels of a row, for a block of channels at a time.
+
+    An instruction multiplies `dot.depth` taps at once, so their channels are interleaved into words. Neighbouring
+    pixels share most of those words. The taps of a `patch` are written out, and a larger kernel loops over patches.
+    """
+
+    dot: Dot
+    dtype: np.dtype
+    patch: Pair
+    has_one_patch: bool
+    stride: int
+    dilation: int
+    pixels: int
+    width: int  # The channels of a block that exist.
+    stage: StageCode
+
+    @property
+    def block(self) -> int:
+        return self.isa.lanes * self.dot.depth
+
+    @cached_property
+    def groups(self) -> list[list[Pair]]:
+        """The taps of a patch that each instruction takes: down a column, or along a row that is left over alone."""
+        (height, width), depth = self.patch, self.dot.depth
+        groups = []
+        for top in range(0, height, depth):
+            if top == height - 1:
+                groups += [[(top, left + step) for step in range(depth)] for left in range(0, width, depth)]
+            else:
+                groups += [[(top + step, left) for step in range(depth)] for left in range(width)]
+        return groups
+
+    @cached_property
+    def columns(self) -> list[int]:
+        """Those of the image that a tile reads, from its first."""
+        taps = range(self.patch[1])
+        return sorted({pixel * self.stride + tap * self.dilation for pixel in range(self.pixels) for tap in taps})
+
+    @cached_property
+    def channels(self) -> np.ndarray:
+        """[vectors, lanes]: the channel of a block whose taps each lane sums."""
+        words = self._words([np.arange(self.block)] * self.dot.depth, lambda a, b, order: np.append(a, b)[order])
+        return np.array(words)[:, :: self.dot.depth]
+
+    @property
+    def table_row_bytes(self) -> int:
+        return 8 * (len(self.columns) + -len(self.columns) % (self.isa.vector_bytes // 8))
+
+    def emit(
+        self, b: Builder, x: Value, w: Value, bias: Value, table: Value, zeros: Value, sources: Value, out: Value, *,
+        first_row: Value, end_row: Value, channels: Value, patches_y: Value, patches_x: Value, height: Value,
+        width: Value, out_height: Value, out_width: Value, stride_y: Value, dilation_y: Value, top: Value, left: Value,
+    ) -> None:  # fmt: skip
+        isa, depth, (patch_height, patch_width) = self.isa, self.dot.depth, self.patch
+        pixel_bytes, out_pixel_bytes = channels * self.dtype.itemsize, channels * self.stage.dtype.itemsize
+        lanes = self.table_row_bytes // 8
+        columns = b.constant((self.columns + [0] * lanes)[:lanes], np.int64, lanes)
+        column_offsets = columns * pixel_bytes
+        if self.has_one_patch:
+            patches_y = patches_x = b.integer(1)
+
+        def list_sources(image: Value, y0: Value, x0: Value) -> None:
+            """The address of each pixel that the tile reads, patch by patch."""
+            entry = b.variable(sources)
+            with b.loop(0, patches_y) as patch_y, b.loop(0, patches_x) as patch_x:
+                x1 = x0 + patch_x * (patch_width * self.dilation)
+                exists = ((columns + x1) >= 0) & ((columns + x1) < width)
+                for row in range(patch_height):
+                    y = y0 + (patch_y * patch_height + row) * dilation_y
+                    addresses = column_offsets + (image + (y * width + x1) * pixel_bytes)
+                    b.store(entry.get(), (exists & y.is_index_of(height)).choose(addresses, zeros))
+                    entry.add(self.table_row_bytes)
+
+        with b.loop(first_row, end_row) as row:
+            image, y0 = x + row / out_height * height * width * pixel_bytes, row % out_height * stride_y - top
+            with b.blocks(out_width, self.pixels) as column:
+                list_sources(image, y0, column * self.stride - left)
+                corner = out + (row * out_width + column) * out_pixel_bytes
+                weights, vector = b.variable(w), b.variable(0)
+                with b.blocks(channels, self.width) as channel:
+                    first_bias = bias + vector.get() * isa.vector_bytes
+                    starts = [
+                        b.load(first_bias, self.dot.sum, isa.lanes, at=v * isa.vector_bytes) for v in range(depth)
+                    ]
+                    sums = [[b.variable(start) for start in starts] for _ in range(self.pixels)]
+                    with b.loop(0, patches_y * patches_x) as patch:
+                        patch_sources = sources + patch * (patch_height * self.table_row_bytes)
+                        self._add_patch(b, sums, patch_sources, channel * self.dtype.itemsize, weights.get())
+                        weights.add(len(self.groups) * depth * self.block * self.dot.weight.itemsize)
+                    first = corner + channel * self.stage.dtype.itemsize
+                    self.stage.store(
+                        b, isa, [[total.get() for total in pixel] for pixel in sums], table=table,
+                        entries=self.stage.entries(isa, table, vector.get()), width=self.width, channels=self.channels,
+                        rows=[first + out_pixel_bytes * pixel for pixel in range(self.pixels)],
+                    )  # fmt: skip
+                    vector.add(depth)
+
+    def _add_patch(self, b: Builder, sums: list[list[Variable]], sources: Value, offset: Value, weights: Value) -> None:
+        dot, places = self.dot, {column: index for index, column in enumerate(self.columns)}
+
+        @cache
+        def operands(row: int, column: int) -> Value:
+            """A place past the patch or the tile only fills a word, and meets a weight of zero."""
+            if row >= self.patch[0] or column not in places:
+                return b.constant(0, dot.operand, self.block)
+            source = b.load(sources, at=row * self.table_row_bytes + 8 * places[column])
+            return as_operand(b.load(source, self.dtype, self.width, at=offset), dot.operand).resized(self.block)
+
+        users = defaultdict(list)
+        for pixel, totals in enumerate(sums):
+            for group, taps in enumerate(self.groups):
+                users[tuple((row, pixel * self.stride + tap * self.dilation) for row, tap in taps)].append(
+                    (totals, group)
+                )
+        for members, uses in sorted(users.items()):
+            words = self._words([operands(*member) for member in members], lambda a, b, order: a.shuffle(order, b))
+            for totals, group in uses:
+                for vector, (total, word) in enumerate(zip(totals, words, strict=True)):
+                    at = (group * dot.depth + vector) * self.block * dot.weight.itemsize
+                    factors = b.load(weights, dot.weight, self.block, at=at, anew=dot.depth > 1)
+                    total.set(self.isa.dot(total.get(), word, factors))
+
+    def _words(
+        self, taps: Sequence[_Vector], shuffle: Callable[[_Vector, _Vector, np.ndarray], _Vector]
+    ) -> list[_Vector]:
+        """From a vector of channels for each tap, vectors in which each channel's taps are neighbours."""
+        if len(taps) == 1:
+            return list(taps)
+        half = len(taps) // 2
+        pairs = zip(self._words(taps[:half], shuffle), self._words(taps[half:], shuffle), strict=True)
+        orders = interleaved_order(self.block, self.dot.operand.itemsize, half)
+        return [shuffle(a, b, order) for a, b in pairs for order in orders]
+
+
+class Depthwise(Layer):
+    """With as many outputs as inputs. Packed weights are [blocks, patches, groups of taps, block, taps of a group]."""
+
+    @cached_property
+    def tile(self) -> DepthwiseTile:
+        (rows, columns), dot = self.geometry.spans, self.dot
+        patch = self.geometry.kernel
+        if rows.kernel * columns.kernel > _MOST_PATCH_TAPS or columns.kernel > _MOST_PATCH_COLUMNS:
+            divisors = (size for size in range(1, _MOST_PATCH_COLUMNS + 1) if columns.kernel % size == 0)
+            patch = min(rows.kernel, dot.depth), max(divisors)
+        isa = _fitting(self.isa, self.outputs / dot.depth)
+        pixels = min(isa.registers // 2 // dot.depth, _MOST_PIXELS, columns.output)
+        return DepthwiseTile(
+            isa, dot, self.dtype, patch, patch == self.geometry.kernel, columns.stride, columns.dilation, pixels,
+            min(self.outputs, isa.lanes * dot.depth), self.stage.code,
+        )  # fmt: skip
+
+    @cached_property
+    def patches(self) -> Pair:
+        down, across = (-(-taps // size) for taps, size in zip(self.geometry.kernel, self.tile.patch, strict=True))
+        return down, across
+
+    @cached_property
+    def slots(self) -> np.ndarray:
+        """[blocks, block]: the channel in each lane."""
+        return block_slots(self.outputs, self.tile.block)[:, self.tile.channels.ravel()]
+
+    @cached_property
+    def taps(self) -> np.ndarray:
+        """[patches, groups, taps of a group]: each tap's place in the kernel; one past the end for a weight of zero."""
+        (height, width), (patch_height, patch_width) = self.geometry.kernel, self.tile.patch
+        row, column = np.moveaxis(self.tile.groups, -1, 0)
+        patch_y, patch_x = np.indices(self.patches).reshape(2, -1, 1, 1)
+        y, x = patch_y * patch_height + row, patch_x * patch_width + column
+        return np.where((y < height) & (row < patch_height) & (column < patch_width), y * width + x, height * width)
+
+    def pack(self, w: Array, bias: Array) -> tuple[Array, Array]:
+        by_tap = w.reshape(-1, self.outputs)
+        words = pad_axis(by_tap, 0, len(by_tap) + 1)[self.taps][..., self.slots].transpose(3, 0, 1, 4, 2)
+        return laid_out(words, self.dot.weight), laid_out(bias[self.slots], self.dot.sum)
+
+    def unpack(self, matrix: Array, bias: Array) -> tuple[Array, Array]:
+        height, width = self.geometry.kernel
+        taps, channels = deciding_slots(self.taps)[: height * width], deciding_slots(self.slots)
+        w = matrix.transpose(1, 2, 4, 0, 3).reshape(self.taps.size, -1)[taps][:, channels]
+        return w.reshape(height, width, 1, self.outputs), bias.reshape(-1)[channels]
+
+    def band(self, plan: Planner, x: Address, out: Address, weights: Weights, rows: range) -> Iterator[Call]:
+        tile, (down, across) = self.tile, self.patches
+        yield tile(
+            x, *weights, plan.constant(self._table), plan.constant(np.full(self.inputs, self.zero_point, self.dtype)),
+            plan.scratch("sources", down * across * tile.patch[0] * tile.table_row_bytes), out, first_row=rows.start,
+            end_row=rows.stop, channels=self.outputs, patches_y=down, patches_x=across, **self.geometry_sizes(),
+        )  # fmt: skip
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return self.stage.table(self.tile.isa, self.slots)
+
+
+def _fitting(isa: Isa, lanes: float) -> Isa:
+    """With vectors of a half or a quarter of the size, if whole ones would be so empty that those are faster."""
+    sizes = [size for size in (64, 32, 16) if size <= isa.vector_bytes]
+    return replace(isa, vector_bytes=min(sizes, key=lambda size: -(-lanes // (size // 4)) * (size + 32)))

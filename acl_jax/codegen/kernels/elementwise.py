@@ -1,0 +1,161 @@
+"""Functions of one or two tensors, element by element, with broadcasting."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from acl_jax.codegen.ir import Builder, Value
+from acl_jax.codegen.kernels.moves import strides
+from acl_jax.codegen.kernels.stage import round_half_away
+from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner
+
+_SCALAR_LOOK_UPS = 8
+
+
+def exp(x: Value) -> Value:
+    """For x <= 0 or NaN, to about an ulp. What would be subnormal is 0."""
+    b, magic = x.builder, 1.5 * 2**23 + 127  # Adding it leaves the biased exponent of 2**n in the low bits.
+    shifted = b.generic("fmuladd", x, x.like(1 / math.log(2)), x.like(magic))
+    n, coarse = shifted - magic, round(math.log(2) * 2**12) / 2**12  # n * coarse is exact.
+    rest = b.generic("fmuladd", n, x.like(coarse - math.log(2)), b.generic("fmuladd", n, x.like(-coarse), x))
+    series = x.like(1 / math.factorial(7))
+    for power in reversed(range(7)):
+        series = b.generic("fmuladd", series, rest, x.like(1 / math.factorial(power)))
+    return (x < -87.3).choose(x.like(0), series * (shifted.view(np.int32) << 23).view(np.float32))
+
+
+def _logistic(x: Value) -> Value:
+    small = exp(-x.builder.generic("fabs", x))
+    return (x < 0).choose(small, 1) / (small + 1)
+
+
+def _quantize(x: Value, scale: Value, zero_point: Value, low: Value, high: Value) -> Value:
+    quotient = x / scale
+    steps = round_half_away(quotient.equals(quotient).choose(quotient, 0).clip(-512, 512))
+    return (steps + zero_point.astype(np.int32)).clip(low.astype(np.int32), high.astype(np.int32))
+
+
+def _plane(x: Value, y: Value, a: Value, b: Value, c: Value, bits: Value, low: Value, high: Value) -> Value:
+    return ((x.astype(np.int32) * a + y.astype(np.int32) * b + c) >> bits).clip(low, high)
+
+
+# Each takes the operands and then its constants. The result is cast to the output's type.
+FORMULAS: dict[str, Callable[..., Value]] = {
+    "add": lambda x, y, low, high: (x + y).clip(low, high),
+    "sub": lambda x, y, low, high: (x - y).clip(low, high),
+    "mul": lambda x, y, low, high: (x * y).clip(low, high),
+    "div": lambda x, y, low, high: (x / y).clip(low, high),
+    "prelu": lambda x, slope: (x >= 0).choose(x, x * slope),
+    "clamp": lambda x, low, high: x.clip(low, high),
+    "leaky_relu": lambda x, slope: (x > 0).choose(x, x * slope),
+    "hard_swish": lambda x: x * ((x + 3).clip(0, 6) * (1 / 6)),
+    "logistic": _logistic,
+    "swish": lambda x, slope: x * _logistic(x * slope),
+    "quantize": _quantize,
+    "offset": lambda x, amount: x + amount,
+    "plane": _plane,
+}
+LOOK_UP = "look_up"  # Its constants are a table, with an axis for each operand's bytes.
+
+
+@dataclass(frozen=True)
+class Map(Microkernel):
+    formula: str
+    operands: tuple[np.dtype, ...]
+    advances: tuple[bool, ...]  # Whether each operand moves along a row, or has one value for it.
+    constants: tuple[np.dtype, int]
+    dtype: np.dtype
+    width: int
+
+    def emit(
+        self, b: Builder, x: Value, y: Value, constants: Value, out: Value, *, rows: Value, length: Value,
+        x_stride: Value, y_stride: Value, out_stride: Value,
+    ) -> None:  # fmt: skip
+        kind, count = self.constants
+        given = [b.load(constants, kind, at=index * kind.itemsize).splat(self.width) for index in range(count)]
+        with b.loop(0, rows) as row, b.blocks(length, self.width) as start:
+            sources = zip((x + row * x_stride, y + row * y_stride), self.operands, self.advances, strict=False)
+            places = [(base + start * (dtype.itemsize * moves), dtype, moves) for base, dtype, moves in sources]
+            target = out + row * out_stride + start * self.dtype.itemsize
+            if self.formula == LOOK_UP:
+                self._look_up(b, [(address, moves) for address, _, moves in places], constants, target)
+            else:
+                values = [
+                    b.load(address, dtype, self.width) if moves else b.load(address, dtype).splat(self.width)
+                    for address, dtype, moves in places
+                ]
+                b.store(target, FORMULAS[self.formula](*values, *given).astype(self.dtype))
+
+    def _look_up(self, b: Builder, sources: Sequence[tuple[Value, bool]], table: Value, target: Value) -> None:
+        for lane in range(self.width):
+            index = b.integer(0)
+            for address, moves in sources:
+                index = (index << 8) + b.load(address, np.uint8, at=lane * moves).astype(np.int64)
+            b.store(target, b.load(table, self.dtype, at=index * self.dtype.itemsize), at=lane * self.dtype.itemsize)
+
+
+class Operand(NamedTuple):
+    """With the samples' axis first, of size 1 if they all share it."""
+
+    address: Address
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+def elementwise(plan: Planner, formula: str, operands: Sequence[Operand], constants: np.ndarray, out: Operand) -> None:
+    """Add a phase. The operands have the rank of `out`, and broadcast to it."""
+    *outer, (rows, row_steps), (length, steps) = _loops([*operands, out])
+    is_table = formula == LOOK_UP
+    narrowest = min(tensor.dtype.itemsize for tensor in (*operands, out))
+    most = _SCALAR_LOOK_UPS if is_table else plan.isa.vector_bytes // narrowest
+    shares_rows = rows >= 4 * plan.threads
+    tasks = plan.count_tasks(math.prod(out.shape) * (1 if is_table else 2 / plan.isa.lanes))
+    width = min(1 << length.bit_length() - 1, most)
+    kernel = Map(
+        plan.isa, formula, tuple(operand.dtype for operand in operands), tuple(map(bool, steps[:-1])),
+        (constants.dtype, 0 if is_table else constants.size), out.dtype, width,
+    )  # fmt: skip
+
+    def calls(task: int) -> Iterator[Call]:
+        if shares_rows or length < tasks * width:
+            some_rows, part = range(rows * task // tasks, rows * (task + 1) // tasks), range(length)
+        else:
+            some_rows, part = range(rows), range(length * task // tasks, length * (task + 1) // tasks)
+        for indices in product(*(range(size) for size, _ in outer)) if some_rows else ():
+            moves = [
+                *zip(indices, (moves for _, moves in outer), strict=True),
+                (some_rows.start, row_steps),
+                (part.start, steps),
+            ]
+            at = [tensor.address + sum(i * move[n] for i, move in moves) for n, tensor in enumerate((*operands, out))]
+            yield kernel(
+                at[0], at[-2], plan.constant(constants), at[-1], rows=len(some_rows), length=len(part),
+                x_stride=row_steps[0], y_stride=row_steps[-2], out_stride=row_steps[-1],
+            )  # fmt: skip
+
+    plan.phase(map(calls, range(tasks)))
+
+
+def _loops(tensors: Sequence[Operand]) -> list[tuple[int, list[int]]]:
+    """(size, each tensor's stride) for as few loops as walk the last tensor, and at least two."""
+    all_strides = [np.where(np.array(t.shape) == 1, 0, strides(t.shape, t.dtype.itemsize)).tolist() for t in tensors]
+    loops: list[tuple[int, list[int]]] = []
+    for size, *steps in zip(tensors[-1].shape, *all_strides, strict=True):
+        if loops and loops[-1][1] == [size * step for step in steps]:
+            loops[-1] = loops[-1][0] * size, steps
+        elif size > 1:
+            loops.append((size, steps))
+    return [(1, [tensor.dtype.itemsize for tensor in tensors])] * (2 - len(loops)) + loops
+
+
+def tabulated(plan: Planner, table: np.ndarray, operands: Sequence[Operand], out: Operand) -> None:
+    """Add a phase for a function of 8-bit values, whose `table` is indexed by their bytes."""
+    moved = table - np.arange(256, dtype=np.uint8).view(table.dtype) if table.ndim == table.itemsize == 1 else None
+    if moved is not None and (moved == moved[0]).all():  # As between int8 and uint8.
+        elementwise(plan, "offset", operands, moved[:1].view(operands[0].dtype), out)
+    else:
+        elementwise(plan, LOOK_UP, operands, table, out)

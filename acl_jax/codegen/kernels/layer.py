@@ -1,0 +1,123 @@
+"""What the dense and the depthwise kernels have in common: a convolution that can be computed a band at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from math import prod
+from typing import NamedTuple, Self, TypeVar
+
+import jax
+import numpy as np
+
+from acl_jax.codegen.isa.portable import FLOAT_DOT, Dot, Isa
+from acl_jax.codegen.kernels.stage import Stage, operand_shift
+from acl_jax.codegen.schedule import Address, Call, Planner, aligned_copy
+from acl_jax.core.geometry import Geometry
+
+Array = TypeVar("Array", np.ndarray, jax.Array)
+
+# Of a band of rows between two kernels. With its neighbours and the weights, it must stay in the level 2 cache.
+BAND_BYTES = 96 * 1024
+
+
+class Weights(NamedTuple):
+    matrix: Address
+    bias: Address
+
+
+@dataclass(frozen=True, eq=False)
+class Layer(ABC):
+    """Images are NHWC. The rows of all the samples are numbered in one sequence."""
+
+    isa: Isa
+    geometry: Geometry  # Its padding may be negative.
+    inputs: int
+    outputs: int
+    groups: int
+    dtype: np.dtype  # Of x.
+    zero_point: int
+    has_byte_weights: bool  # Whether every weight, less its zero point, fits in int8.
+    stage: Stage
+
+    @property
+    def dot(self) -> Dot:
+        if self.dtype.kind == "f":
+            return FLOAT_DOT
+        return self.isa.byte_dot if self.isa.byte_dot and self.has_byte_weights else self.isa.word_dot
+
+    @property
+    def operand_zero_point(self) -> int:
+        """That of x as it is multiplied. The bias must have its products with the weights taken off."""
+        return self.zero_point + operand_shift(self.dtype, self.dot.operand)
+
+    @property
+    def input_row_bytes(self) -> int:
+        return self.geometry.size[1] * self.inputs * self.dtype.itemsize
+
+    @property
+    def output_row_bytes(self) -> int:
+        return self.geometry.output[1] * self.outputs * self.stage.code.dtype.itemsize
+
+    @property
+    def row_cycles(self) -> float:
+        """A rough cost of a row of the output, for dividing work."""
+        depth = prod(self.geometry.kernel) * self.inputs / self.groups / self.dot.depth
+        return self.geometry.output[1] * self.outputs / self.isa.lanes * (depth / 2 + 3)
+
+    def reading_operands(self) -> Self:
+        """The same layer, with the same packed weights, for an x that is already in the type that it multiplies."""
+        return replace(self, dtype=self.dot.operand, zero_point=self.operand_zero_point)
+
+    def writing(self, dtype: np.dtype) -> Self:
+        return replace(self, stage=self.stage.stored_as(dtype))
+
+    def input_rows(self, rows: range) -> range:
+        """Those that a band of the output reads."""
+        span, _ = self.geometry.spans
+        (first_sample, first), (last_sample, last) = (divmod(row, span.output) for row in (rows[0], rows[-1]))
+        start = min(max(first * span.stride - span.before, 0), span.size)
+        stop = min(max(last * span.stride - span.before + span.reach, 0), span.size)
+        return range(first_sample * span.size + start, last_sample * span.size + stop)
+
+    def geometry_sizes(self) -> dict[str, int]:
+        """As kernels take them."""
+        rows, columns = self.geometry.spans
+        return {
+            "height": rows.size, "out_height": rows.output, "stride_y": rows.stride, "dilation_y": rows.dilation,
+            "kernel_y": rows.kernel, "top": rows.before, "width": columns.size, "out_width": columns.output,
+            "stride_x": columns.stride, "dilation_x": columns.dilation, "kernel_x": columns.kernel,
+            "left": columns.before,
+        }  # fmt: skip
+
+    @abstractmethod
+    def pack(self, w: Array, bias: Array) -> tuple[Array, Array]:
+        """From w [KH, KW, inputs / groups, outputs], less its zero point, and bias [outputs]."""
+
+    @abstractmethod
+    def unpack(self, matrix: Array, bias: Array) -> tuple[Array, Array]:
+        """The inverse of `pack`."""
+
+    @abstractmethod
+    def band(self, plan: Planner, x: Address, out: Address, weights: Weights, rows: range) -> Iterable[Call]:
+        """The calls that compute these rows of the output. `x` and `out` are where row 0 is, or would be."""
+
+    def schedule(self, plan: Planner, x: Address, out: Address, weights: Weights) -> None:
+        rows = plan.samples * self.geometry.output[0]
+        plan.share(rows, rows * self.row_cycles, lambda band: self.band(plan, x, out, weights, band))
+
+
+def pad_axis(array: Array, axis: int, size: int) -> Array:
+    """With zeros at the end of an axis, up to `size`."""
+    widths = [(0, size - length if index == axis else 0) for index, length in enumerate(array.shape)]
+    return array if size == array.shape[axis] else array.__array_namespace__().pad(array, widths)
+
+
+def laid_out(array: Array, dtype: np.dtype) -> Array:
+    """In memory as its axes read."""
+    return aligned_copy(array, dtype) if isinstance(array, np.ndarray) else array.astype(dtype)
+
+
+def deciding_slots(slots: np.ndarray) -> np.ndarray:
+    """For each channel, its place in the flattened `slots` [..., block] of the last block that writes it."""
+    places = np.arange(slots.size).reshape(-1, slots.shape[-1])[::-1].ravel()
+    return places[np.unique(slots.ravel()[places], return_index=True)[1]]

@@ -1,0 +1,242 @@
+"""The output stage, which every kernel that sums ends with: from sums in registers to values in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from acl_jax.codegen.ir import Builder, Value
+from acl_jax.codegen.isa.portable import Isa, narrowed_order
+from acl_jax.core.arguments import Pair
+from acl_jax.quant.output_stage import OutputStage
+from acl_jax.quant.rounding import Arithmetic
+
+_BOUNDS_VECTORS = 3  # A table starts with the low bound, the high bound and the zero point.
+_BEYOND_ANY_CLAMP = 2**10
+
+
+class Scaling(Enum):
+    """The fixed-point forms are all `(sum * multiplier + nudge) >> (31 - shift)`, as in `fixed_point.scale`."""
+
+    NONE = auto()  # Floats, and accumulators.
+    FIXED = auto()  # A ratio below 1/2, so the result is in the product's high word.
+    FIXED_SIGNED = auto()  # The same, with a smaller nudge for negative sums.
+    FIXED_WIDE = auto()  # Any ratio, in 64-bit lanes.
+    FLOAT32 = auto()
+    FLOAT64 = auto()
+
+
+_ENTRY_VECTORS = {
+    Scaling.NONE: 0,
+    Scaling.FIXED: 5,
+    Scaling.FIXED_SIGNED: 5,
+    Scaling.FIXED_WIDE: 8,
+    Scaling.FLOAT32: 1,
+    Scaling.FLOAT64: 2,
+}
+
+
+@dataclass(frozen=True)
+class StageCode:
+    """The part of a stage that selects code."""
+
+    scaling: Scaling
+    dtype: np.dtype
+
+    def entries(self, isa: Isa, table: Value, first_vector: Value) -> Value:
+        """The address of the constants for this vector of channels, and those after it."""
+        return table + (first_vector * _ENTRY_VECTORS[self.scaling] + _BOUNDS_VECTORS) * isa.vector_bytes
+
+    def scale(self, b: Builder, isa: Isa, sums: Value, entries: Value, vector: int) -> Value:
+        """Steps from the zero point. They are not clamped yet, and any that is far out of range may saturate."""
+
+        def constant(index: int, dtype: type, lanes: int = isa.lanes) -> Value:
+            at = (vector * _ENTRY_VECTORS[self.scaling] + index) * isa.vector_bytes
+            return b.load(entries, dtype, lanes, at=at, anew=isa.registers < 32)
+
+        match self.scaling:
+            case Scaling.NONE:
+                return sums
+            case Scaling.FIXED | Scaling.FIXED_SIGNED:
+                # Vector units multiply the low halves of 64-bit lanes: first the even sums, then the odd ones.
+                halves = []
+                for odd in range(2):
+                    words = (sums.shuffle(np.arange(isa.lanes) | 1) if odd else sums).view(np.int64)
+                    multiplier, nudge = (constant(2 * odd + index, np.int64, words.lanes) for index in range(2))
+                    total = (words << 32 >> 32) * (multiplier << 32 >> 32) + nudge
+                    if self.scaling is Scaling.FIXED_SIGNED:
+                        total -= words & 2**31
+                    halves.append(total.view(np.int32))
+                return halves[0].shuffle(_high_words(isa.lanes), halves[1]) >> constant(4, np.int32)
+            case Scaling.FIXED_WIDE:
+                wide = sums.astype(np.int64)
+                multiplier, nudge, if_negative, bits = (constant(2 * index, np.int64) for index in range(4))
+                steps = (wide * multiplier + nudge - (wide >> 63 & if_negative)) >> bits
+                return steps.clip(-_BEYOND_ANY_CLAMP, _BEYOND_ANY_CLAMP).astype(np.int32)
+            case Scaling.FLOAT32:
+                product = sums.astype(np.float32) * constant(0, np.float32)
+                # With this added, the last place is 1, so the addition itself rounds to even.
+                magic = product.like(1.5 * 2**23)
+                return (product.clip(-_BEYOND_ANY_CLAMP, _BEYOND_ANY_CLAMP) + magic).view(np.int32) - magic.view(
+                    np.int32
+                )
+            case Scaling.FLOAT64:
+                product = sums.astype(np.float64) * constant(0, np.float64)
+                return round_half_away(product.clip(-_BEYOND_ANY_CLAMP, _BEYOND_ANY_CLAMP))
+
+    def lane_order(self, isa: Isa) -> np.ndarray:
+        """Which lane of the sums each lane of `scale`'s result comes from."""
+        if self.scaling in (Scaling.FIXED, Scaling.FIXED_SIGNED):
+            picked = _high_words(isa.lanes)
+            return picked % isa.lanes - 1 + picked // isa.lanes
+        return np.arange(isa.lanes)
+
+    def store(
+        self,
+        b: Builder,
+        isa: Isa,
+        sums: Sequence[Sequence[Value]],
+        *,
+        table: Value,
+        entries: Value,
+        rows: Sequence[Value],
+        width: int,
+        channels: np.ndarray | None = None,
+    ) -> None:
+        """Finish each row's vectors of `sums`, and write its first `width` channels to its address in `rows`.
+
+        `channels` [vectors, lanes] says which channel each lane has, if they are not in order.
+        """
+        vectors = len(sums[0])
+        block = vectors * isa.lanes
+        channels = np.arange(block).reshape(vectors, -1) if channels is None else channels
+        pending = [(row, vector) for row in range(len(sums)) for vector in range(vectors)]
+        group = 4 // self.dtype.itemsize  # Narrowing takes this many vectors to fill one.
+
+        def bound(index: int, like: Value) -> Value:
+            return b.load(table, like.dtype, like.lanes, at=index * isa.vector_bytes, anew=isa.registers < 32)
+
+        for first in range(0, len(pending), group):
+            members = pending[first : first + group]
+            values = [self.scale(b, isa, sums[row][vector], entries, vector) for row, vector in members]
+            # Each lane's place in the tile. Narrowing shuffles the lanes, and one shuffle at the end sorts them.
+            places = [row * block + channels[vector][self.lane_order(isa)] for row, vector in members]
+            values += values[-1:] * (group - len(members))
+            places += [np.full(isa.lanes, len(sums) * block)] * (group - len(members))
+            if group > 1:
+                values, places = _narrowed(isa, values, places, np.dtype(np.int16))
+                values = [b.generic("sadd.sat", value, bound(2, value)) for value in values]
+            if group > 2:
+                values, places = _narrowed(isa, values, places, self.dtype)
+            (value,), (place,) = values, places
+            value = value.clip(bound(0, value), bound(1, value)).shuffle(np.argsort(place, kind="stable"))
+            row_of, channel_of = np.divmod(np.sort(place), block)
+            for row, address in enumerate(rows):
+                if len(lanes := np.flatnonzero((row_of == row) & (channel_of < width))):
+                    b.store(address, value.shuffle(lanes), at=int(channel_of[lanes[0]]) * self.dtype.itemsize)
+
+
+def _high_words(lanes: int) -> np.ndarray:
+    """Of two vectors of 64-bit products, in the order that one instruction gives: two of each from every segment."""
+    return narrowed_order(lanes // 2, 8) * 2 + 1
+
+
+def _narrowed(
+    isa: Isa, values: Sequence[Value], places: Sequence[np.ndarray], dtype: np.dtype
+) -> tuple[list[Value], list[np.ndarray]]:
+    order = narrowed_order(values[0].lanes, 2 * dtype.itemsize)
+    pairs = range(0, len(values), 2)
+    return (
+        [isa.narrow(values[first], values[first + 1], dtype) for first in pairs],
+        [np.concatenate(places[first : first + 2])[order] for first in pairs],
+    )
+
+
+def round_half_away(real: Value) -> Value:
+    """To int32, which it must fit."""
+    whole = real.astype(np.int32)
+    fraction = real - whole.astype(real.dtype)
+    return whole + (fraction >= 0.5).astype(np.int32) - (fraction <= -0.5).astype(np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A stage with its constants. `factors` each have one value, or one for every channel."""
+
+    code: StageCode
+    clamp: tuple[float, float]
+    zero_point: int = 0
+    factors: tuple[np.ndarray, ...] = ()
+
+    @classmethod
+    def unscaled(cls, dtype: np.dtype, bounds: tuple[float, float]) -> Self:
+        if dtype.kind == "i":
+            bounds = max(bounds[0], np.iinfo(dtype).min), min(bounds[1], np.iinfo(dtype).max)
+        return cls(StageCode(Scaling.NONE, dtype), bounds)
+
+    @classmethod
+    def of(cls, stage: OutputStage) -> Self:
+        if stage.arithmetic in (Arithmetic.FLOAT32, Arithmetic.FLOAT64):
+            scaling = Scaling[stage.arithmetic.name]
+            return cls(StageCode(scaling, stage.dtype), stage.clamp, stage.zero_point, (stage.ratio.ravel(),))
+        twice = stage.arithmetic is Arithmetic.FIXED_TWICE
+        return cls.fixed(
+            *stage.fixed_point, twice=twice, dtype=stage.dtype, clamp=stage.clamp, zero_point=stage.zero_point
+        )
+
+    @classmethod
+    def fixed(
+        cls, multiplier: ArrayLike, shift: ArrayLike, *, twice: bool, dtype: np.dtype, clamp: Pair, zero_point: int
+    ) -> Self:
+        multiplier = np.asarray(multiplier, np.int64).ravel()
+        shift = np.where(multiplier == 0, -1, np.ravel(shift)).astype(np.int64)
+        bits = (31 - shift).clip(0)
+        first_half = np.where((shift < 0) & twice, 2**30, 0)
+        is_signed = twice and clamp[0] < zero_point  # A ReLU clamps negative results however they were rounded.
+        scaling = Scaling.FIXED_WIDE if shift.max() >= 0 else Scaling.FIXED_SIGNED if is_signed else Scaling.FIXED
+        factors = multiplier, (1 << bits >> 1) + first_half, 2 * first_half, bits
+        return cls(StageCode(scaling, dtype), clamp, zero_point, factors)
+
+    def stored_as(self, dtype: np.dtype) -> Self:
+        """The stage that writes what `as_operand` would make of this one's results."""
+        shift = operand_shift(self.code.dtype, dtype)
+        low, high = self.clamp
+        code = replace(self.code, dtype=dtype)
+        return replace(self, code=code, clamp=(low + shift, high + shift), zero_point=self.zero_point + shift)
+
+    def table(self, isa: Isa, channels: np.ndarray) -> np.ndarray:
+        """The bytes that the code reads, where `channels` names the channel of each lane of each vector."""
+        slots = channels.reshape(-1, isa.lanes)
+        factors = [
+            np.broadcast_to(factor, slots.shape) if factor.size == 1 else factor[slots] for factor in self.factors
+        ]
+        with np.errstate(over="ignore"):
+            match self.code.scaling:
+                case Scaling.FIXED | Scaling.FIXED_SIGNED:
+                    multiplier, nudge, _, bits = factors
+                    shift = (bits - 32).astype(np.int32)[:, self.code.lane_order(isa)]
+                    factors = [multiplier[:, ::2], nudge[:, ::2], multiplier[:, 1::2], nudge[:, 1::2], shift]
+                case Scaling.FLOAT32:
+                    factors = [factors[0].astype(np.float32)]
+            dtypes = self.code.dtype, self.code.dtype, np.dtype(np.int16)
+            values = zip((*self.clamp, self.zero_point), dtypes, strict=True)
+            bounds = [
+                np.full(isa.vector_bytes // dtype.itemsize, value, dtype).view(np.uint8) for value, dtype in values
+            ]
+        entries = (
+            [np.hstack([np.array(factor, order="C").view(np.uint8) for factor in factors]).ravel()] if factors else []
+        )
+        return np.concatenate(bounds + entries)
+
+
+def operand_shift(stored: np.dtype, operand: np.dtype) -> int:
+    """What `as_operand` adds to each value."""
+    return np.iinfo(operand).min - np.iinfo(stored).min if stored.itemsize == operand.itemsize == 1 else 0
+
+
+def as_operand(value: Value, operand: np.dtype) -> Value:
+    """Stored values in the type that an instruction multiplies. Between int8 and uint8, all move by 128."""
+    return (value ^ 0x80).view(operand) if operand_shift(value.dtype, operand) else value.astype(operand)

@@ -1,0 +1,127 @@
+"""A run of consecutive nodes as one generated function, with one schedule and one arena."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from acl_jax.backends.cpu import Form
+from acl_jax.codegen.function import Function, Type
+from acl_jax.codegen.kernels.blocks import schedule_chain
+from acl_jax.codegen.kernels.elementwise import Operand
+from acl_jax.codegen.kernels.layer import Weights
+from acl_jax.codegen.kernels.moves import Axis, copy
+from acl_jax.codegen.schedule import Address, Planner
+from acl_jax.core.host import Target
+from acl_jax.graph.ir import Graph
+
+
+class Segment:
+    """`forms` has the nodes by their position, and `packed` the packed weights of those that are layers.
+
+    Its `inputs` differ from sample to sample. The tensors that do not are `shared`, and are passed as weights are.
+    """
+
+    def __init__(
+        self, graph: Graph, forms: Mapping[int, Form], packed: Mapping[int, Sequence[np.ndarray]], target: Target, *,
+        per_sample: Collection[int], wanted: Collection[int],
+    ) -> None:  # fmt: skip
+        self.positions = list(forms)
+        self._graph, self._forms, self._target = graph, forms, target
+        self._packed = {position: packed[position] for position in forms if position in packed}
+        self._operands = {
+            position: [t for t in graph.nodes[position].inputs[: 1 if position in packed else None] if t is not None]
+            for position in forms
+        }
+        self._results = {position: graph.nodes[position].outputs[0] for position in forms}
+        self._readers = Counter(tensor for tensors in self._operands.values() for tensor in tensors)
+        written = set(self._results.values())
+        self.inputs = [tensor for tensor in self._readers if tensor not in written and tensor in per_sample]
+        self.shared = [tensor for tensor in self._readers if tensor not in per_sample]
+        self.outputs = [tensor for tensor in self._results.values() if tensor in wanted]
+
+    def weights(self, values: Mapping[int, Any], packed: Mapping[int, Sequence[Any]]) -> list[Any]:
+        """The function's weights, from the tensors' values and the layers' packed weights."""
+        return [values[t] for t in self.shared] + [array for position in self._packed for array in packed[position]]
+
+    def split_weights(self, weights: Sequence[Any]) -> tuple[dict[int, Any], dict[int, tuple[Any, ...]]]:
+        """The inverse of `weights`."""
+        rest = iter(weights)
+        values = {tensor: next(rest) for tensor in self.shared}
+        return values, {position: tuple(next(rest) for _ in arrays) for position, arrays in self._packed.items()}
+
+    @cached_property
+    def function(self) -> Function:
+        packed = {p: [Type(array.shape, array.dtype) for array in arrays] for p, arrays in self._packed.items()}
+        return Function(
+            self._describe,
+            self._target,
+            inputs=[self._type(tensor) for tensor in self.inputs],
+            weights=self.weights({tensor: self._type(tensor) for tensor in self.shared}, packed),
+            outputs=[self._type(tensor) for tensor in self.outputs],
+        )
+
+    def _type(self, tensor: int) -> Type:
+        """Positions are computed as int32, whatever the file says."""
+        info = self._graph.tensors[tensor]
+        return Type(info.shape, np.dtype(np.int32) if info.dtype == np.int64 else info.dtype)
+
+    def _describe(
+        self, plan: Planner, inputs: Sequence[Address], weights: Sequence[Address], outputs: Sequence[Address]
+    ) -> None:
+        places, packed = self.split_weights(weights)
+        places |= zip(self.inputs, inputs, strict=True)
+        owners = self._owners()
+        for tensor, address in zip(self.outputs, outputs, strict=True):
+            places.setdefault(owners.get(tensor, tensor), address)
+
+        def place(tensor: int) -> Address:
+            return places.setdefault(owners.get(tensor, tensor), plan.tensor(self._type(tensor).size))
+
+        def operand(tensor: int, rank: int = 0) -> Operand:
+            shape, dtype = self._type(tensor)
+            samples = 1 if tensor in self.shared else plan.samples
+            return Operand(place(tensor), (samples, *[1] * (rank - len(shape)), *shape), dtype)
+
+        for chain in self._chains():
+            plan.label, form, result = chain[0], self._forms[chain[0]], self._results[chain[-1]]
+            if form.layer:
+                members = [(self._forms[position].layer, Weights(*packed[position]), position) for position in chain]
+                schedule_chain(plan, members, place(self._operands[chain[0]][0]), place(result))
+            elif form.describe:
+                out = operand(result)
+                operands = [operand(tensor, len(out.shape) - 1) for tensor in self._operands[chain[0]]]
+                form.describe(plan, operands + [Operand(at, (), out.dtype) for at in packed.get(chain[0], ())], out)
+        for tensor, address in zip(self.outputs, outputs, strict=True):
+            if place(tensor) != address:  # It is a reshaped input, or another output.
+                size = self._type(tensor).size
+                copy(plan, place(tensor), address, [Axis(plan.samples, size, size)], size)
+
+    def _owners(self) -> dict[int, int]:
+        """For each reshaped tensor, the one whose bytes it is."""
+        owners: dict[int, int] = {}
+        for position, form in self._forms.items():
+            if form.describe is None:
+                source = self._operands[position][0]
+                owners[self._results[position]] = owners.get(source, source)
+        return owners
+
+    def _chains(self) -> list[list[int]]:
+        """The nodes in order, with plain layers grouped where each is the only reader of the one before."""
+        chains: list[list[int]] = []
+        for position, form in self._forms.items():
+            source, before = self._operands[position][0], chains[-1][-1] if chains else None
+            is_private = self._readers[source] == 1 and source not in self.outputs
+            if (
+                form.layer
+                and is_private
+                and before is not None
+                and self._forms[before].layer
+                and self._results[before] == source
+            ):
+                chains[-1].append(position)
+            else:
+                chains.append([position])
+        return chains

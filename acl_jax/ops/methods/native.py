@@ -1,0 +1,229 @@
+"""The method "native": a layer as machine code that is generated for this CPU."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from acl_jax.codegen.function import Function, Type
+from acl_jax.codegen.isa import ISAS
+from acl_jax.codegen.kernels import layer as generated
+from acl_jax.codegen.kernels.dense import Dense
+from acl_jax.codegen.kernels.depthwise import Depthwise
+from acl_jax.codegen.kernels.layer import Array, Weights
+from acl_jax.codegen.kernels.moves import Axis, copy, strides, transpose
+from acl_jax.codegen.kernels.stage import Stage
+from acl_jax.codegen.schedule import Address, Planner
+from acl_jax.core import layout as layouts
+from acl_jax.core.geometry import Geometry
+from acl_jax.core.host import Target
+from acl_jax.core.layout import NCHW, NHWC
+from acl_jax.core.primitives import by_platform
+from acl_jax.kernels.phases import Phase, phase_size, phase_weights, split_phases
+from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.dense import FullyConnected
+from acl_jax.ops.methods.plain import plain_method
+from acl_jax.ops.recipe import Method, Recipe, Run, Step
+from acl_jax.ops.transposed import TransposedConvolution
+from acl_jax.ops.weighted import WeightedLayer
+
+UNBOUNDED = (-math.inf, math.inf)
+
+_MOST_PHASES = 64
+
+
+@dataclass(frozen=True)
+class NativeLayer:
+    """A layer as generated kernels, less any activation that is no clamp. A sample is an image, or a row of inputs.
+
+    A transposed layer has a part for each phase of its output, and any other has one part. The packed weights are a
+    matrix and a bias for each part.
+    """
+
+    layer: WeightedLayer
+    target: Target
+    limits: tuple[float, float] = UNBOUNDED  # That float results are held within.
+
+    @cached_property
+    def whole(self) -> WeightedLayer:
+        return self.layer.upsampled if isinstance(self.layer, TransposedConvolution) else self.layer
+
+    @cached_property
+    def layout(self) -> str:
+        return self.whole.layout if isinstance(self.whole, Convolution) else NHWC
+
+    @cached_property
+    def image(self) -> tuple[int, ...]:
+        """The (height, width, channels) of a sample of x."""
+        if isinstance(self.layer, FullyConnected):
+            return 1, 1, self.layer.depth
+        return layouts.convert_shape(self.layer.x.shape, self.layout, NHWC)[1:]
+
+    @cached_property
+    def phases(self) -> list[Phase | None]:
+        layer = self.layer
+        return split_phases(layer.geometry, layer.upsampling) if isinstance(layer, TransposedConvolution) else []
+
+    @cached_property
+    def parts(self) -> list[generated.Layer]:
+        whole, (height, width, channels) = self.whole, self.image
+        groups = whole.groups if isinstance(whole, Convolution) else 1
+        if isinstance(self.layer, TransposedConvolution):
+            size = phase_size(self.layer.geometry, self.layer.upsampling)
+            geometries = [_phase_geometry(phase, (height, width), size) for phase in self.phases]
+        else:
+            geometries = [whole.geometry if isinstance(whole, Convolution) else Geometry((1, 1), (1, 1))]
+        is_depthwise = groups == channels > 1
+        common = {
+            "isa": ISAS[str(self.target.isa)],
+            "inputs": whole.output_channels if is_depthwise else channels,  # A multiplier repeats each channel first.
+            "outputs": whole.output_channels,
+            "groups": whole.output_channels if is_depthwise else groups,
+            "dtype": whole.x.dtype,
+            "zero_point": int(whole.x.zero_point),
+            "has_byte_weights": whole.is_integer and not np.any(whole.signed_zero_points[1]),
+            "stage": self._stage(),
+        }
+        return [(Depthwise if is_depthwise else Dense)(geometry=geometry, **common) for geometry in geometries]
+
+    @property
+    def sole_part(self) -> generated.Layer | None:
+        """The part that is all of the layer, if there is one."""
+        is_whole = not self.phases and self.layout == NHWC and self.parts[0].inputs == self.image[2]
+        return self.parts[0] if is_whole else None
+
+    def _stage(self) -> Stage:
+        if stage := self.whole.output_stage():
+            return Stage.of(stage)
+        low, high = np.clip(self.whole.activation.bounds or UNBOUNDED, *self.limits)
+        return Stage.unscaled(self.whole.output.dtype, (low, high))
+
+    def pack(self, w: Array, bias: Array | None) -> tuple[Array, ...]:
+        whole = self.whole
+        if isinstance(self.layer, TransposedConvolution):
+            w = self.layer.as_kernel(w)
+        centred = whole.centred(w, "IO")[None, None] if isinstance(whole, FullyConnected) else whole.centred(w, "HWIO")
+        kernels = [
+            phase_weights(centred, p, "HWIO") if p else np.zeros(centred[:1, :1].shape, centred.dtype)
+            for p in self.phases
+        ]
+        bias = np.zeros(whole.output_channels, whole.accumulator_type) if bias is None else bias
+        pairs = zip(self.parts, kernels or [centred], strict=True)
+        return tuple(array for part, kernel in pairs for array in part.pack(kernel, bias - _offset(part, kernel)))
+
+    def plainly(self, x: jax.Array, *packed: jax.Array) -> jax.Array:
+        """The same results from the same packed weights, in pure JAX."""
+        whole, layer = self.whole, self.layer
+        unpacked = [part.unpack(*packed[2 * index : 2 * index + 2]) for index, part in enumerate(self.parts)]
+        w, bias = unpacked[0]
+        bias += _offset(self.parts[0], w)
+        if isinstance(layer, TransposedConvolution):
+            w = jnp.zeros(layer.kernel.shape, w.dtype)
+            for phase, (taps, _) in zip(self.phases, unpacked, strict=True):
+                if phase:
+                    w = w.at[tuple(slice(part.start, part.stop, part.step) for part in phase.taps)].set(taps)
+            layer = replace(layer, w=layer.kernel, weights_layout="HWIO", is_adjoint=False)
+        is_matrix = isinstance(whole, FullyConnected)
+        w = layouts.convert(w[0, 0] if is_matrix else w, "IO" if is_matrix else "HWIO", whole.weights_layout)
+        if whole.w.quant:
+            w = w + whole.w.quant.broadcast(w.ndim)[1]
+        layer = layer.applied_to(x)
+        recipe = plain_method(layer).recipe(layer, Target(self.target.platform))
+        return recipe.on_array(x, recipe.pack(w.astype(whole.w.dtype), bias), layer.output)
+
+    def describe(self, plan: Planner, x: Address, out: Address, packed: Sequence[Address]) -> None:
+        """Add the layer's phases."""
+        (height, width, channels), first = self.image, self.parts[0]
+        size, result_size = self.layer.x.dtype.itemsize, self.layer.output.dtype.itemsize
+        pixels = math.prod(self.layer.output.shape[1:]) // first.outputs
+        if self.layout == NCHW:
+            planes, x = x, plan.tensor(height * width * channels * size)
+            transpose(plan, planes, x, (channels, height * width), (1, 0), size)
+        if repeats := first.inputs // channels - 1:
+            single, x = x, plan.tensor(height * width * first.inputs * size)
+            values = Axis(plan.samples * height * width * channels, size, size * (repeats + 1))
+            copy(plan, single, x, [values, Axis(repeats + 1, 0, size)], size)
+        result = plan.tensor(pixels * first.outputs * result_size) if self.layout == NCHW else out
+        for index, part in enumerate(self.parts):
+            # Float parts share one bias, so that a gradient step on the packed weights moves them all.
+            weights = Weights(packed[2 * index], packed[2 * index + 1 if self.layer.is_integer else 1])
+            if self.phases:
+                phase = plan.tensor(part.geometry.output[0] * part.output_row_bytes)
+                part.schedule(plan, x, phase, weights)
+                self._interleave(plan, index, phase, result)
+            else:
+                part.schedule(plan, x, result, weights)
+        if self.layout == NCHW:
+            transpose(plan, result, out, (pixels, first.outputs), (1, 0), result_size)
+
+    def _interleave(self, plan: Planner, index: int, phase: Address, out: Address) -> None:
+        assert isinstance(self.layer, TransposedConvolution)
+        steps, size = self.layer.upsampling, self.layer.geometry.output
+        pixel = self.layer.output_channels * self.layer.output.dtype.itemsize
+        source, target = strides((1, *self.parts[index].geometry.output), pixel), strides((1, *size), pixel)
+        axes = [Axis(plan.samples, source[0], target[0])]
+        for axis, start in enumerate(divmod(index, steps[1])):
+            axes.append(
+                Axis(len(range(start, size[axis], steps[axis])), source[axis + 1], target[axis + 1] * steps[axis])
+            )
+            out += start * target[axis + 1]
+        copy(plan, phase, out, axes, pixel)
+
+    @cached_property
+    def function(self) -> Function:
+        layer = self.layer
+        w = jax.ShapeDtypeStruct(layer.w.shape, layer.w.dtype)
+        return Function(
+            lambda plan, inputs, weights, outputs: self.describe(plan, inputs[0], outputs[0], weights),
+            self.target,
+            inputs=[Type((math.prod(self.image),), layer.x.dtype)],
+            weights=[Type(item.shape, item.dtype) for item in jax.eval_shape(self.pack, w, None)],
+            outputs=[Type(layer.output.shape[1:], layer.output.dtype)],
+        )
+
+    def generated(self, x: jax.Array, *packed: jax.Array) -> jax.Array:
+        (result,) = self.function([x.reshape(self.layer.output.shape[0], math.prod(self.image))], packed)
+        return result if self.layer.activation.bounds else self.layer.activate(result)
+
+
+def _offset(part: generated.Layer, w: Array) -> Array | int:
+    """What the zero point of x adds to each sum."""
+    return w.sum((0, 1, 2), dtype=np.int32) * np.int32(part.operand_zero_point) if part.operand_zero_point else 0
+
+
+def _phase_geometry(phase: Phase | None, image: tuple[int, int], output: tuple[int, int]) -> Geometry:
+    """Over the whole image. A phase that meets no pixel gets one tap, which stays in the padding."""
+    if phase is None:
+        rows, columns = ((outputs, -size) for size, outputs in zip(image, output, strict=True))
+        return Geometry(image, (1, 1), padding=(rows, columns))
+    rows, columns = ((-pixels.start, pixels.stop - size) for size, pixels in zip(image, phase.pixels, strict=True))
+    return replace(phase.geometry, size=image, padding=(rows, columns))
+
+
+def _why_not(layer: WeightedLayer, target: Target) -> str | None:
+    if target.platform != "cpu":
+        return f"it needs platform 'cpu', got {target.platform!r}"
+    if target.isa is None:
+        return "there are no generated kernels here; ACL_JAX_MAX_ISA may have turned them off"
+    if not layer.is_integer and layer.x.dtype != np.float32:
+        return f"it needs int8, uint8 or float32, got {layer.x.dtype}"
+    if isinstance(layer, TransposedConvolution) and math.prod(layer.upsampling) > _MOST_PHASES:
+        return f"it needs the product of the strides to be at most {_MOST_PHASES}, got {layer.upsampling}"
+    return None
+
+
+@lru_cache(1024)
+def _recipe(layer: WeightedLayer, target: Target) -> Recipe:
+    native = NativeLayer(layer, target)
+
+    def step(run: Run) -> jax.Array:
+        return by_platform({"one_cpu": native.generated, "default": native.plainly}, run.x.array, *run.packed)
+
+    return Recipe((Step("native", step),), native.pack)
+
+
+NATIVE = Method(_recipe, _why_not)
