@@ -116,7 +116,7 @@ def _checked_zero_points(zero_point: ArrayLike) -> NDArray[np.int32]:
     return given.astype(np.int32)
 
 
-def _host_array(name: str, value: ArrayLike, *, kinds: str, what: str) -> NDArray[Any]:
+def _host_array(name: str, value: ArrayLike, *, kinds: str, what: str) -> np.ndarray:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError):  # Traced or ragged.

@@ -1,8 +1,8 @@
 """Window maxima and sums, one axis after the other, and the divisors of an average."""
 
 from functools import reduce
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,12 @@ from acl_jax.core.geometry import Geometry, Span
 from acl_jax.kernels.taps import pad_image, taps
 
 
-def lowest(dtype: np.dtype) -> Any:
+def lowest(dtype: np.dtype) -> float:
     """The value that never wins a maximum."""
     return np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf
 
 
-def window_max(x: Any, geometry: Geometry, layout: str) -> Any:
+def window_max(x: jax.Array, geometry: Geometry, layout: str) -> jax.Array:
     """The largest input in each window; `lowest` for a window that lies wholly in the padding."""
     x = pad_image(x, geometry, layout, lowest(x.dtype))
     for span, axis in _spatial_axes(geometry, layout):
@@ -25,7 +25,7 @@ def window_max(x: Any, geometry: Geometry, layout: str) -> Any:
     return x
 
 
-def window_sum(x: Any, geometry: Geometry, layout: str) -> Any:
+def window_sum(x: jax.Array, geometry: Geometry, layout: str) -> jax.Array:
     """The sum of the inputs in each window, in the type of `x`."""
     x = pad_image(x, geometry, layout)
     for span, axis in _spatial_axes(geometry, layout):

@@ -1,7 +1,6 @@
 """Softmax and its logarithm for 8-bit values, in fixed point."""
 
-from typing import Any
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ _INPUT_FRACTION_BITS = 26
 _SUM_INTEGER_BITS = 12
 
 
-def quantized_softmax(x: Any, step: float) -> Any:
+def quantized_softmax(x: jax.Array, step: float) -> jax.Array:
     """Softmax over the last axis, in 256ths above the type's minimum. `step` is beta times the scale of `x`."""
     exponentials = look_up(tables(step)[1], _below_maximum(x))
     inverse, bits_over_one = elementary.reciprocal(_row_sums(exponentials), _SUM_INTEGER_BITS)
@@ -24,7 +23,7 @@ def quantized_softmax(x: Any, step: float) -> Any:
     return (jnp.minimum(shares, 255) + np.iinfo(x.dtype).min).astype(x.dtype)
 
 
-def quantized_log_softmax(x: Any, step: float) -> Any:
+def quantized_log_softmax(x: jax.Array, step: float) -> jax.Array:
     """Log-softmax over the last axis, in 16ths below the type's maximum. `step` is the scale of `x`."""
     distances, (exponents, exponentials) = _below_maximum(x), tables(step)
     log_total = elementary.log(_row_sums(look_up(exponentials, distances)), _SUM_INTEGER_BITS)
@@ -34,12 +33,12 @@ def quantized_log_softmax(x: Any, step: float) -> Any:
     return (sixteenths.clip(-255, 0) + np.iinfo(x.dtype).max).astype(x.dtype)
 
 
-def _below_maximum(x: Any) -> Any:
+def _below_maximum(x: jax.Array) -> jax.Array:
     stored = x.astype(np.int32)
     return stored.max(axis=-1, keepdims=True) - stored
 
 
-def _row_sums(exponentials: Any) -> Any:
+def _row_sums(exponentials: jax.Array) -> jax.Array:
     return rounding_shift(exponentials, _SUM_INTEGER_BITS).sum(axis=-1, dtype=np.int32, keepdims=True)
 
 

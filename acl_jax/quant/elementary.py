@@ -3,8 +3,7 @@
 A value "with n fraction bits" is an int32 that stands for value / 2**n.
 """
 
-from typing import Any
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -36,7 +35,7 @@ def exp_of_negative(x: NDArray[np.int32], fraction_bits: int) -> NDArray[np.int3
     return np.where(x == 0, np.int32(INT32_MAX), result)
 
 
-def one_over_one_plus(x: Any) -> Any:
+def one_over_one_plus(x: jax.Array | np.ndarray) -> jax.Array:
     """1 / (1 + x) with 30 fraction bits, for 0 <= x < 1 with 31: three steps of Newton's method."""
     half_denominator = (x >> 1) + 2**30
     estimate = _q31(48 / 17 / 4) + high_multiply(half_denominator, _q31(-32 / 17 / 4))
@@ -46,14 +45,14 @@ def one_over_one_plus(x: Any) -> Any:
     return estimate
 
 
-def reciprocal(x: Any, integer_bits: int) -> tuple[Any, Any]:
+def reciprocal(x: jax.Array | np.ndarray, integer_bits: int) -> tuple[jax.Array, jax.Array]:
     """(r, n) with 1/x = r / 2**n, where r has 31 fraction bits and x > 0 has `integer_bits` integer bits."""
     headroom = lax.clz(x)
     fraction = (x << headroom) ^ np.int32(INT32_MIN)  # x / 2**n - 1, in [0, 1).
     return saturating_shift_left(one_over_one_plus(fraction), 1), integer_bits - headroom
 
 
-def inverse_sqrt(x: Any) -> tuple[Any, Any]:
+def inverse_sqrt(x: jax.Array | np.ndarray) -> tuple[jax.Array, jax.Array]:
     """1 / sqrt(x) as (multiplier, shift), for an integer x >= 0. Zero counts as one."""
     # Move x into [2**27, 2**29) by whole pairs of bits, so that its root moves by whole bits.
     pairs = (lax.clz(x) - 1) // 2 - 1
@@ -62,7 +61,7 @@ def inverse_sqrt(x: Any) -> tuple[Any, Any]:
     # Five steps of Newton's method, with 28 fraction bits.
     half = rounding_shift(normal >> 1, 1)
 
-    def step(_: Any, root: Any) -> Any:
+    def step(_: int, root: jax.Array) -> jax.Array:
         cube = saturating_shift_left(high_multiply(high_multiply(root, root), root), 6)
         return saturating_shift_left(high_multiply(root, np.int32(3 << 27)) - high_multiply(half, cube), 3)
 
@@ -71,7 +70,7 @@ def inverse_sqrt(x: Any) -> tuple[Any, Any]:
     return jnp.where(x > 1, root << jnp.maximum(shift, 0), INT32_MAX), jnp.where(x > 1, jnp.minimum(shift, 0), 0)
 
 
-def log(x: Any, integer_bits: int) -> Any:
+def log(x: jax.Array, integer_bits: int) -> jax.Array:
     """ln(x) with 26 fraction bits, for x >= 1 with `integer_bits` integer bits."""
     # x = r * 2**power, where the power is an odd number of quarters, with 25 fraction bits, and r is near 2**-0.25.
     root_half, centre, fourth_root = _q31(0.5**0.5), _q31(0.5**0.25), 2**0.25

@@ -1,7 +1,6 @@
 """The output stage as public functions, for accumulators and multipliers that the caller brings."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +18,9 @@ from acl_jax.quant.rounding import Arithmetic, as_rounding
 _RESULT_TYPES = tuple(map(np.dtype, (np.int8, np.uint8, np.int16, np.int32)))
 
 
-def quantize_multiplier(real: Any, *, rounding: str = "tflite") -> tuple[Any, Any]:
+def quantize_multiplier(
+    real: ArrayLike, *, rounding: str = "tflite"
+) -> tuple[int, int] | tuple[np.ndarray, np.ndarray]:
     """(multiplier, shift) with real = multiplier * 2**(shift - 31): ints for a number, int32 arrays for an array.
 
     It runs on the host. "acl" and "xnnpack" round `real` to float32 first; the TFLite modes turn anything below 2**-32
@@ -51,7 +52,7 @@ def requantize(
     zero_point: int = 0,
     clamp: tuple[int, int] | None = None,
     rounding: str = "tflite",
-) -> Any:
+) -> jax.Array | Tensor:
     """clamp(round(acc * multiplier * 2**(shift - 31)) + zero_point) as `dtype`, rounded as a convolution would.
 
     `multiplier` and `shift` may be traced. They broadcast against the int32 `acc`, so [C] values go with the last axis,
@@ -84,8 +85,14 @@ def requantize(
 
 @partial(jax.jit, static_argnums=(3, 4, 5, 6))
 def _requantize(
-    acc: Any, multiplier: Any, shift: Any, arithmetic: Arithmetic, zero_point: int, clamp: Pair, dtype: np.dtype
-) -> Any:
+    acc: jax.Array,
+    multiplier: jax.Array,
+    shift: jax.Array,
+    arithmetic: Arithmetic,
+    zero_point: int,
+    clamp: Pair,
+    dtype: np.dtype,
+) -> jax.Array:
     if arithmetic is Arithmetic.FLOAT32:
         # 2**(shift - 31) from its bits, as `exp2` is not exact. Beyond these shifts all results vanish or saturate.
         power = ((jnp.clip(shift, -64, 64) + (127 - 31)) << 23).view(np.float32)
@@ -107,7 +114,7 @@ def _checked_bounds(zero_point: object, clamp: object, dtype: np.dtype) -> Pair:
     return int(clamp[0]), int(clamp[1])
 
 
-def _int32(name: str, value: Any, minimum: int = INT32_MIN) -> Any:
+def _int32(name: str, value: object, minimum: int = INT32_MIN) -> jax.Array | np.ndarray:
     """Values on the host are checked. Those on a device are not read, so their type must make them fit."""
     if isinstance(value, jax.Array):
         fits = value.dtype.kind in "iu" and (np.can_cast(value.dtype, np.int32) or jax.typeof(value).weak_type)
@@ -121,7 +128,7 @@ def _int32(name: str, value: Any, minimum: int = INT32_MIN) -> Any:
     return array.astype(np.int32, copy=False)
 
 
-def _on_host(value: Any) -> np.ndarray | None:
+def _on_host(value: object) -> np.ndarray | None:
     try:
         return np.asarray(value)
     except (TypeError, ValueError):  # Traced or ragged.

@@ -1,7 +1,6 @@
 """Bytes to records. Everything is read and checked here, at once, so no later step meets the file's offsets."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -110,7 +109,7 @@ class _Reader:
             intermediates=table.integers("intermediates", MAX_TENSORS),
         )
 
-    def _options(self, operator: Table, code: str) -> tuple[str, dict[str, Any]]:
+    def _options(self, operator: Table, code: str) -> tuple[str, dict[str, object]]:
         name = enum_names("BuiltinOptions").get(operator.scalar("builtin_options_type"))
         if name is None or name in _UNREAD_OPTIONS or operator.has("builtin_options2"):
             self._skip(f"the options of {code}")

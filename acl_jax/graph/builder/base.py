@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -64,13 +64,25 @@ class BuilderBase:
         return Graph(dict(self._tensors), dict(self._constants), nodes, tuple(self._inputs), indices)
 
     def _add(
-        self, kind: str, operands: Sequence[Source | None], name: str | None, out_quant: Quant = None, /, **options: Any
+        self,
+        kind: str,
+        operands: Sequence[Source | None],
+        name: str | None,
+        out_quant: Quant = None,
+        /,
+        **options: object,
     ) -> Value:
         (result,) = self._add_many(kind, operands, name, out_quant, **options)
         return result
 
     def _add_many(
-        self, kind: str, operands: Sequence[Source | None], name: str | None, out_quant: Quant = None, /, **options: Any
+        self,
+        kind: str,
+        operands: Sequence[Source | None],
+        name: str | None,
+        out_quant: Quant = None,
+        /,
+        **options: object,
     ) -> tuple[Value, ...]:
         name = self._free_name(kind) if name is None else name
         require(isinstance(name, str), f"name must be a string or None, got {type(name).__name__}")
@@ -130,7 +142,7 @@ class BuilderBase:
 
 
 def _outputs(
-    kind: str, infos: Sequence[TensorInfo | None], out_quant: Quant, options: dict[str, Any]
+    kind: str, infos: Sequence[TensorInfo | None], out_quant: Quant, options: dict[str, object]
 ) -> tuple[TensorInfo, ...]:
     require(isinstance(out_quant, Quantization | None), f"out_quant must be a Quantization or None, got {out_quant!r}")
     _, *parameters = _signature(KINDS[kind]).parameters.values()
@@ -164,7 +176,7 @@ def _as_constant(name: str, operand: object, like: TensorInfo | None) -> tuple[T
     return operand.info if isinstance(operand, Tensor) else TensorInfo(array.shape, dtype), array
 
 
-def _frozen(option: Any) -> Any:
+def _frozen(option: object) -> object:
     """Lists and arrays as tuples, so that the caller cannot change a node afterwards."""
     if isinstance(option, np.ndarray):
         option = option.tolist()

@@ -1,7 +1,8 @@
 """The builder's methods for layers, products and other operations on images."""
 
 from collections.abc import Sequence
-from typing import Any
+
+from jax import lax
 
 from acl_jax.core.activation import ActivationLike
 from acl_jax.core.arguments import PairLike
@@ -13,8 +14,8 @@ class LayerMethods(BuilderBase):
     def conv2d(
         self, x: Source, w: Source, bias: Source | None = None, *, stride: PairLike = 1, padding: PaddingLike = "VALID",
         dilation: PairLike = 1, groups: int = 1, layout: str | None = None, weights_layout: str | None = None,
-        activation: ActivationLike = None, method: str = "auto", precision: Any = None, out_quant: Quant = None,
-        name: str | None = None,
+        activation: ActivationLike = None, method: str = "auto", precision: lax.PrecisionLike = None,
+        out_quant: Quant = None, name: str | None = None,
     ) -> Value:  # fmt: skip
         """`acl.conv2d`: x [N, H, W, C] and w [KH, KW, C / groups, O] give [N, OH, OW, O]."""
         return self._add(
@@ -25,8 +26,8 @@ class LayerMethods(BuilderBase):
     def depthwise_conv2d(
         self, x: Source, w: Source, bias: Source | None = None, *, stride: PairLike = 1, padding: PaddingLike = "VALID",
         dilation: PairLike = 1, layout: str | None = None, weights_layout: str | None = None,
-        activation: ActivationLike = None, method: str = "auto", precision: Any = None, out_quant: Quant = None,
-        name: str | None = None,
+        activation: ActivationLike = None, method: str = "auto", precision: lax.PrecisionLike = None,
+        out_quant: Quant = None, name: str | None = None,
     ) -> Value:  # fmt: skip
         """`acl.depthwise_conv2d`: x [N, H, W, C] and w [KH, KW, 1, C * M] give [N, OH, OW, C * M]."""
         return self._add(
@@ -38,7 +39,7 @@ class LayerMethods(BuilderBase):
         self, x: Source, w: Source, bias: Source | None = None, *, stride: PairLike = 1, padding: PaddingLike = "VALID",
         dilation: PairLike = 1, groups: int = 1, output_size: PairLike | None = None, layout: str | None = None,
         weights_layout: str | None = None, activation: ActivationLike = None, method: str = "auto",
-        precision: Any = None, out_quant: Quant = None, name: str | None = None,
+        precision: lax.PrecisionLike = None, out_quant: Quant = None, name: str | None = None,
     ) -> Value:  # fmt: skip
         """`acl.conv2d_transpose`, the adjoint of `conv2d` with the same w, stride and padding."""
         return self._add(
@@ -72,7 +73,8 @@ class LayerMethods(BuilderBase):
 
     def fully_connected(
         self, x: Source, w: Source, bias: Source | None = None, *, weights_layout: str = "IO", keepdims: bool = False,
-        activation: ActivationLike = None, precision: Any = None, out_quant: Quant = None, name: str | None = None,
+        activation: ActivationLike = None, precision: lax.PrecisionLike = None, out_quant: Quant = None,
+        name: str | None = None,
     ) -> Value:  # fmt: skip
         """`acl.fully_connected`: x [N, K] and w [K, O] give [N, O]. With `keepdims`, x [..., K] gives [..., O]."""
         return self._add(

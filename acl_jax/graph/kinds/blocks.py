@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
 
@@ -40,7 +40,7 @@ def _image(x: TensorInfo, block: object) -> tuple[int, str, tuple[int, ...]]:
 def _regrouped(context: Context, x: TensorInfo, layout: str, parts: Sequence[int], shape: Sequence[int]) -> Kernel:
     """Split an image into six axes, exchange the middle two, and join them into an NHWC `shape`."""
 
-    def run(image: Any) -> Any:
+    def run(image: jax.Array) -> jax.Array:
         exchanged = layouts.convert(image, layout, layouts.NHWC).reshape(parts).swapaxes(2, 3)
         return layouts.convert(exchanged.reshape(shape), layouts.NHWC, layout)
 
@@ -62,7 +62,7 @@ def space_to_batch(context: Context, x: TensorInfo, *, block: Sequence[int], pad
         single_quant("the output", output).zero_point if output.quant and context.rounding.name != "tflite_micro" else 0
     )
 
-    def run(array: Any) -> Any:
+    def run(array: jax.Array) -> jax.Array:
         array = lax.pad(array, np.asarray(zero, array.dtype), [(*pair, 0) for pair in widths])
         parts = array.reshape(batch, *_interleaved(sizes, blocks), *rest)
         return parts.transpose(_blocks_first(count, parts.ndim)).reshape(output.shape)
@@ -80,7 +80,7 @@ def batch_to_space(context: Context, x: TensorInfo, *, block: Sequence[int], cro
     shape = [size - sum(pair) for size, pair in zip(whole, widths, strict=True)]
     require(min(shape) >= 0, f"crops={crops!r} must fit in the sizes {tuple(sizes)}")
 
-    def run(array: Any) -> Any:
+    def run(array: jax.Array) -> jax.Array:
         parts = array.reshape(*blocks, batch, *x.shape[1:])
         joined = parts.transpose(np.argsort(_blocks_first(count, parts.ndim))).reshape(whole)
         return joined[tuple(slice(before, before + size) for (before, _), size in zip(widths, shape, strict=True))]
@@ -88,7 +88,7 @@ def batch_to_space(context: Context, x: TensorInfo, *, block: Sequence[int], cro
     return Kernel((context.output(x, shape),), run)
 
 
-def _blocks(x: TensorInfo, block: object, name: str, widths: Any) -> tuple[tuple[int, ...], list[Pair]]:
+def _blocks(x: TensorInfo, block: object, name: str, widths: Widths | None) -> tuple[tuple[int, ...], list[Pair]]:
     """(the block's sizes, the widths for every axis of x)."""
     blocks = integers("block", block, minimum=1)
     require(x.size and x.layout != layouts.NCHW, f"x must not be empty, and have its channels last; got {x!r}")

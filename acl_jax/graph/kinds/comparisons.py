@@ -1,8 +1,8 @@
 """Operations that give or take booleans."""
 
 from collections.abc import Callable
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -28,14 +28,16 @@ greater, greater_equal = map(_comparison_kind, ("greater", "greater_equal"))
 less, less_equal = map(_comparison_kind, ("less", "less_equal"))
 
 
-def _comparison(compare: Callable[[Any, Any], Any], context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
+def _comparison(
+    compare: Callable[[jax.Array, jax.Array], jax.Array], context: Context, a: TensorInfo, b: TensorInfo
+) -> Kernel:
     """As in LiteRT, quantized values are compared as real numbers rounded to 256ths."""
     output = broadcast_output(context, a, b, np.bool_)
     if a.quant is None and b.quant is None:
         return Kernel((output,), compare, batched=a.shape == b.shape)
     quants = single_quant("a", a), single_quant("b", b)
 
-    def run(*operands: Any) -> Any:
+    def run(*operands: jax.Array) -> jax.Array:
         x, y = (
             scale_by(rescale.centred(codes, quant) << 8, quant.scale, twice=context.rounding.twice)
             for codes, quant in zip(operands, quants, strict=True)

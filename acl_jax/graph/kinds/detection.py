@@ -1,8 +1,8 @@
 """The post-processing of single-shot detectors."""
 
 from collections.abc import Sequence
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -48,7 +48,7 @@ def detection_postprocess(
     places, rounds = count * classes_each, min(count, anchors.shape[0])
     require_addressable((1, places, 4))
 
-    def run(*arrays: Any) -> tuple[Any, ...]:
+    def run(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         offsets, confidences, priors = (
             info.dequantize(array) if info.quant else array.astype(np.float32)
             for info, array in zip((encodings, scores, anchors), arrays, strict=True)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +34,7 @@ def slice_(
     require(math.prod(new_shape) == math.prod(sizes), f"shape {new_shape} does not hold a slice of shape {sizes}")
     output = context.output(x, new_shape)
 
-    def run(array: Any) -> Any:
+    def run(array: jax.Array) -> jax.Array:
         if not output.size:
             return jnp.zeros(new_shape, array.dtype)
         forwards = [indices if indices.step > 0 else indices[::-1] for indices in picked]
@@ -84,7 +83,7 @@ def gather(context: Context, x: TensorInfo, indices: TensorInfo, *, axis: int = 
     )
     require(x.shape[along], f"axis {along} of {x.summary()} must not be empty")
 
-    def take(array: Any, positions: Any) -> Any:
+    def take(array: jax.Array, positions: jax.Array) -> jax.Array:
         return jnp.take(array, positions, along - shared, mode="clip")
 
     for _ in range(shared):
@@ -100,7 +99,7 @@ def gather_nd(context: Context, x: TensorInfo, indices: TensorInfo) -> Kernel:
         f"the last axis of indices must hold a position in {x.summary()}, got {indices.summary()}",
     )
 
-    def run(array: Any, positions: Any) -> Any:
+    def run(array: jax.Array, positions: jax.Array) -> jax.Array:
         return array.at[tuple(jnp.unstack(positions, axis=-1))].get(mode="clip", wrap_negative_indices=False)
 
     return Kernel((context.output(x, (*indices.shape[:-1], *x.shape[indices.shape[-1] :])),), run)

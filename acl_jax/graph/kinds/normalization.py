@@ -1,7 +1,6 @@
 """Operations that scale values by statistics."""
 
-from typing import Any
-
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -47,7 +46,7 @@ def batch_norm(
 
     function = as_activation(activation)
 
-    def run(values: Any, *statistics: Any) -> Any:
+    def run(values: jax.Array, *statistics: jax.Array) -> jax.Array:
         working = jnp.promote_types(values.dtype, np.float32)
         mean, variance, gamma, beta = (layouts.per_channel(part.astype(working), layout) for part in statistics)
         return function((values - mean) * (gamma * lax.rsqrt(variance + epsilon)) + beta).astype(values.dtype)
@@ -62,7 +61,7 @@ def l2_normalize(context: Context, x: TensorInfo) -> Kernel:
         return Kernel((context.output(x),), _unit_length, batched=x.ndim > 1)
     before, after = single_quant("x", x), Quantization(1 / 128, np.iinfo(x.dtype).min + 128)
 
-    def run(codes: Any) -> Any:
+    def run(codes: jax.Array) -> rescale.Integers:
         steps = rescale.centred(codes, before)
         steps = rescale.unit_length_steps(steps, shift_first=x.dtype == np.uint8, twice=context.rounding.twice)
         return rescale.stored(steps, after, clamp_range(None, after, x.dtype), x.dtype)
@@ -70,7 +69,7 @@ def l2_normalize(context: Context, x: TensorInfo) -> Kernel:
     return Kernel((output_at(after, context, x),), run, batched=x.ndim > 1)
 
 
-def _unit_length(values: Any) -> Any:
+def _unit_length(values: jax.Array) -> jax.Array:
     return values / jnp.sqrt(jnp.maximum((values * values).sum(-1, keepdims=True), _LEAST_LENGTH**2))
 
 
@@ -87,7 +86,7 @@ def local_response_norm(
     bias, alpha, beta = finite("bias", bias), finite("alpha", alpha), finite("beta", beta)
     others, ends_early = x.ndim - 1, context.rounding.name.startswith("tflite")
 
-    def run(values: Any) -> Any:
+    def run(values: jax.Array) -> jax.Array:
         width = 2 * reach + 1 - ends_early
         window, padding = (*[1] * others, width), (*[(0, 0)] * others, (reach, reach - ends_early))
         energy = lax.reduce_window(values * values, 0.0, lax.add, window, (1,) * x.ndim, padding) if width else 0

@@ -1,8 +1,8 @@
 """Sums of products that are not layer functions."""
 
 from collections.abc import Sequence
-from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -48,7 +48,7 @@ def matmul(
     require(depth == b_depth, f"a {rows}x{depth} matrix cannot be multiplied by a {b_depth}x{cols} one")
     shape = (*broadcast_shape("the leading axes of a and b", a.shape[:-2], b.shape[:-2]), rows, cols)
 
-    def product(*matrices: Any) -> Any:
+    def product(*matrices: rescale.Integers) -> jax.Array:
         x, y = (matrix.mT if flip else matrix for matrix, flip in zip(matrices, flips, strict=True))
         return jnp.matmul(x, y, precision=lax.Precision.HIGHEST)
 
@@ -60,7 +60,7 @@ def matmul(
     output = context.output(a, shape)
     a_quant, b_quant, after = single_quant("a", a), single_quant("b", b), single_quant("the output", output)
 
-    def run(x: Any, y: Any) -> Any:
+    def run(x: jax.Array, y: jax.Array) -> rescale.Integers:
         total = product(rescale.centred(x, a_quant), rescale.centred(y, b_quant))
         ratio = context.rounding.quotient([a_quant.scale, b_quant.scale], [1]) / after.scale
         steps = scale_by(total, ratio, twice=context.rounding.twice)
@@ -109,11 +109,11 @@ def conv3d(
     )
     output = context.output(x, (batch, span.output, *layer.outputs[0].shape[1:]))
 
-    def pack(weights: Any, bias: Any = None) -> Any:
+    def pack(weights: jax.Array, bias: jax.Array | None = None) -> object:
         assert layer.pack
         return layer.pack(weights.transpose(1, 2, 0, 3, 4).reshape(flat_w.shape), bias)
 
-    def run(volume: Any, packed: Any) -> Any:
+    def run(volume: jax.Array, packed: object) -> jax.Array:
         sources = np.arange(span.output)[:, None] * span.stride + np.arange(taps) * span.dilation - span.before
         sources = np.where((sources >= 0) & (sources < depth), sources, depth).astype(np.int32)
         gathered = jnp.take(volume, sources, axis=1, mode="fill", fill_value=0)  # [N, OD, KD, H, W, C]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -99,7 +98,7 @@ def concatenate(context: Context, *parts: TensorInfo, axis: int) -> Kernel:
         for part in parts
     ]
 
-    def run(*arrays: Any) -> Any:
+    def run(*arrays: jax.Array) -> jax.Array:
         alike = [
             rescale_in_float32(array, *change) if change else array
             for array, change in zip(arrays, rescalings, strict=True)

@@ -1,7 +1,6 @@
 """Nodes that need not run with the model: those that nothing reads, and those that read only constants."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -48,14 +47,16 @@ def fold_constants(editor: Editor) -> None:
         _store(editor, node, results)
 
 
-def _evaluate(editor: Editor, nodes: Iterable[Node], constants: Mapping[int, Any]) -> dict[int, Any]:
-    results: dict[int, Any] = {}
+def _evaluate(
+    editor: Editor, nodes: Iterable[Node], constants: Mapping[int, jax.Array | np.ndarray]
+) -> dict[int, jax.Array | np.ndarray]:
+    results: dict[int, jax.Array | np.ndarray] = {}
     for node in nodes:
         operands = [None if t is None else results[t] if t in results else constants[t] for t in node.inputs]
         results.update(zip(node.outputs, editor.kernel(node).compute(*operands), strict=True))
     return results
 
 
-def _store(editor: Editor, node: Node, results: Mapping[int, Any]) -> None:
+def _store(editor: Editor, node: Node, results: Mapping[int, jax.Array | np.ndarray]) -> None:
     values = {tensor: np.asarray(results[tensor], editor.tensors[tensor].dtype, order="C") for tensor in node.outputs}
     editor.apply("fold_constants", Substitution((node,), constants=values))

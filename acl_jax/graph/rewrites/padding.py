@@ -1,7 +1,6 @@
 """A pad before a convolution or a pool becomes part of that layer's own padding."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -56,7 +55,7 @@ def _fold_into_pool(editor: Editor, node: Node, *, quantized_average: bool) -> S
     is_ambiguous = (layer.kind == "max" or geometry.ceil_mode) and any(map(_has_empty_window, geometry.spans))
     if not is_neutral or is_ambiguous:
         return None
-    options: dict[str, Any] = {"padding": geometry.padding, "layout": layer.layout, "exclude_padding": False}
+    options: dict[str, object] = {"padding": geometry.padding, "layout": layer.layout, "exclude_padding": False}
     if layer.is_integer and layer.layout == layouts.NCHW and not layer.counts_own_padding:
         options["padding_was_input"] = True  # So that it keeps ACL's rounding.
     return _folded(pad, node, **options)
@@ -71,7 +70,7 @@ def _plain_pad_before(editor: Editor, node: Node) -> Node | None:
     return pad if before.quant == after.quant and before.size else None
 
 
-def _fill(editor: Editor, pad: Node) -> Any:
+def _fill(editor: Editor, pad: Node) -> float | np.ndarray:
     value, padded = pad.options.get("value"), editor.output_info(pad)
     return padded.zero_point if value is None else np.asarray(value, padded.dtype)
 
@@ -91,6 +90,6 @@ def _has_empty_window(span: Span) -> bool:
     return max(span.before, span.overhang) >= span.reach
 
 
-def _folded(pad: Node, node: Node, **options: Any) -> Substitution:
+def _folded(pad: Node, node: Node, **options: object) -> Substitution:
     name, inputs = f"folded-{pad.name}-into-{node.name}", (pad.inputs[0], *node.inputs[1:])
     return Substitution((pad, node), (replace(node, name=name, inputs=inputs, options={**node.options, **options}),))

@@ -1,7 +1,6 @@
 """Activation functions: fused where the schema can, else LiteRT's own operator, else put together from others."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,9 @@ def fused_number(function: Activation) -> int:
     return enum_numbers("ActivationFunctionType")[_CLAMPS.get(function.bounds, "NONE")]
 
 
-def emit_activated(site: Site, code: str, *inputs: Stored | None, activation: ActivationLike, **options: Any) -> Stored:
+def emit_activated(
+    site: Site, code: str, *inputs: Stored | None, activation: ActivationLike, **options: object
+) -> Stored:
     """An operator that has a fused activation, followed by whatever it cannot fuse."""
     function = as_activation(activation)
     result = site.emit(code, *inputs, **options, **{FUSED_OPTION: fused_number(function)})
@@ -129,7 +130,7 @@ def _in_floats(draft: Draft, x: Stored, function: Activation) -> Stored:
     if function in _OPERATORS or function.name == "leaky_relu":
         return _own_operator(draft, x, function, x.info)
 
-    def op(code: str, *operands: Any) -> Stored:
+    def op(code: str, *operands: Stored | float | None) -> Stored:
         inputs = [each if isinstance(each, Stored) else draft.constant(np.float32(each)) for each in operands]
         return draft.emit(code, inputs, x.info)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from acl_jax.tflite.export.site import Order, Site
 from acl_jax.tflite.schema import enum_numbers
 
 
-def elementwise(code: str, site: Site, **_: Any) -> Stored:
+def elementwise(code: str, site: Site, **_: object) -> Stored:
     """An operator whose tensors say everything about it."""
     return site.emit(code, *site.follow())
 
@@ -30,7 +29,7 @@ def reduction(code: str, site: Site, *, axes: int | Sequence[int], keepdims: boo
     return site.emit(code, x, site.draft.integers(stored_axes), keep_dims=keepdims)
 
 
-def index_of_extreme(code: str, site: Site, *, axis: int, **_: Any) -> Stored:
+def index_of_extreme(code: str, site: Site, *, axis: int, **_: object) -> Stored:
     x, stored_axes = _reduced_operand(site, axis, keepdims=False)
     output_type = enum_numbers("TensorType")[type_name(site.output.dtype)]
     return site.emit(code, x, site.draft.integers(stored_axes), output_type=output_type)
@@ -63,5 +62,5 @@ def where(site: Site, *, by_row: bool = False) -> Stored:
     return site.emit("SELECT_V2", condition, site.operand(1), site.operand(2))
 
 
-def matmul(site: Site, *, transpose_a: bool = False, transpose_b: bool = False, **_: Any) -> Stored:
+def matmul(site: Site, *, transpose_a: bool = False, transpose_b: bool = False, **_: object) -> Stored:
     return site.emit("BATCH_MATMUL", site.operand(0), site.operand(1), adj_x=transpose_a, adj_y=transpose_b)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from flatbuffers import flexbuffers
@@ -19,7 +18,7 @@ def detection_postprocess(
     iou_threshold: float,
     scales: Sequence[float] = (10.0, 10.0, 5.0, 5.0),
     use_regular_nms: bool = False,
-    **counts: Any,
+    **counts: int,
 ) -> list[Stored]:
     draft = site.draft
     operands = [site.operand(position) for position in range(3)]

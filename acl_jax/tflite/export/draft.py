@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,7 +47,7 @@ class Draft:
         array = np.asarray(values, np.int32)
         return self.declare(TensorInfo(array.shape, np.int32), array.tobytes())
 
-    def emit(self, code: str, inputs: Sequence[Stored | None], output: TensorInfo, **options: Any) -> Stored:
+    def emit(self, code: str, inputs: Sequence[Stored | None], output: TensorInfo, **options: object) -> Stored:
         if code in ONLY_SIGNED and inputs[0] and inputs[0].info.dtype == np.uint8:
             int8 = np.dtype(np.int8)
             signed = [self.retyped(x, int8) if x and x.info.dtype == np.uint8 else x for x in inputs]
@@ -58,7 +57,7 @@ class Draft:
         return self.emit_many(code, inputs, [output], **options)[0]
 
     def emit_many(
-        self, code: str, inputs: Sequence[Stored | None], outputs: Sequence[TensorInfo], **options: Any
+        self, code: str, inputs: Sequence[Stored | None], outputs: Sequence[TensorInfo], **options: object
     ) -> list[Stored]:
         infos = [tensor.info for tensor in inputs if tensor]
         check_operands(code, infos, outputs)

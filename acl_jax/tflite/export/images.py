@@ -1,12 +1,12 @@
 """Pools, and other operators on images."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.activation import ActivationLike, as_activation
+from acl_jax.core.arguments import PairLike
 from acl_jax.core.errors import require
 from acl_jax.core.geometry import NO_PADDING, Geometry
 from acl_jax.core.tensor_info import TensorInfo
@@ -30,7 +30,7 @@ def image_operand(site: Site) -> Stored:
     return site.operand()
 
 
-def pool2d(site: Site, *, activation: ActivationLike = None, **_: Any) -> Stored:
+def pool2d(site: Site, *, activation: ActivationLike = None, **_: object) -> Stored:
     layer, draft, function = site.layer, site.draft, as_activation(activation)
     site.order = layouts.permutation(layer.layout, layouts.NHWC)
     x, geometry = site.operand(), layer.geometry
@@ -54,7 +54,7 @@ def pool2d(site: Site, *, activation: ActivationLike = None, **_: Any) -> Stored
     return look_up(draft, largest, table, site.output)
 
 
-def _padded_first(draft: Draft, x: Stored, geometry: Geometry, value: Any) -> tuple[Stored, Geometry]:
+def _padded_first(draft: Draft, x: Stored, geometry: Geometry, value: float | None) -> tuple[Stored, Geometry]:
     rows, cols = geometry.spans
     rest = replace(geometry, size=(rows.padded, cols.padded), padding=NO_PADDING)
     return pad_image(draft, x, geometry.padding, value), rest
@@ -74,18 +74,18 @@ def _pooled(draft: Draft, code: str, x: Stored, geometry: Geometry, output: Tens
         "a file has no average whose window is centred on padding that it does not count; "
         "use less padding, or exclude_padding=False without ceil_mode",
     )
-    options |= sliding_options(replace(geometry, stride=(1, 1)), "SAME")
-    every = draft.emit(code, [x], resized(output, geometry.size, layouts.NHWC), **options)
+    unit_steps = sliding_options(replace(geometry, stride=(1, 1)), "SAME")
+    every = draft.emit(code, [x], resized(output, geometry.size, layouts.NHWC), **options, **unit_steps)
     batch, _, _, channels = output.shape
     bounds = ((0, *starts, 0), (batch, *stops, channels), (1, *geometry.stride, 1))
     return draft.emit("STRIDED_SLICE", [every, *map(draft.integers, bounds)], output)
 
 
-def resize_bilinear(site: Site, *, size: Any, **flags: bool) -> Stored:
+def resize_bilinear(site: Site, *, size: PairLike, **flags: bool) -> Stored:
     return _resize(site, "RESIZE_BILINEAR", flags)
 
 
-def resize_nearest(site: Site, *, size: Any, **flags: bool) -> Stored:
+def resize_nearest(site: Site, *, size: PairLike, **flags: bool) -> Stored:
     return _resize(site, "RESIZE_NEAREST_NEIGHBOR", flags)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,9 @@ from acl_jax.tflite.export.draft import Stored
 from acl_jax.tflite.export.site import Site
 
 
-def slice_(site: Site, *, start: Bounds, stop: Bounds, step: Bounds | None = None, shape: Any = None) -> Stored:
+def slice_(
+    site: Site, *, start: Bounds, stop: Bounds, step: Bounds | None = None, shape: Sequence[int] | None = None
+) -> Stored:
     draft, sizes = site.draft, site.info().shape
     x = site.follow()[0] if shape is None else site.operand()
     steps = [1] * len(sizes) if step is None else step
@@ -35,7 +36,7 @@ def slice_(site: Site, *, start: Bounds, stop: Bounds, step: Bounds | None = Non
     return part if output == site.output else draft.relabel(part, site.output)
 
 
-def split(site: Site, *, axis: int = 0, **_: Any) -> list[Stored]:
+def split(site: Site, *, axis: int = 0, **_: object) -> list[Stored]:
     (x,), draft = site.follow(), site.draft
     along, outputs = site.axis(axis), site.outputs
     sizes = draft.integers([output.shape[along] for output in outputs])
@@ -65,7 +66,7 @@ def gather_nd(site: Site) -> Stored:
     return site.emit("GATHER_ND", site.operand(), _clamped_indices(site, np.subtract(indexed, 1)))
 
 
-def _clamped_indices(site: Site, last: Any) -> Stored:
+def _clamped_indices(site: Site, last: int | np.ndarray) -> Stored:
     """We clamp an index that is out of range, where LiteRT would stop with an error."""
     draft, dtype = site.draft, site.info(1).dtype
     if (value := site.value(1)) is not None:

@@ -1,7 +1,6 @@
 """Operators that work along the channels."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -40,7 +39,7 @@ def _rows(site: Site) -> Stored:
     return site.operand()
 
 
-def _on_four_axes(site: Site, code: str, **options: Any) -> Stored:
+def _on_four_axes(site: Site, code: str, **options: object) -> Stored:
     x, draft = _rows(site), site.draft
     if x.info.ndim == 4:
         return site.emit(code, x, **options)

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from acl_jax.core.arguments import int_pair
+from acl_jax.core.arguments import Widths, int_pair
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kernel import Context
 from acl_jax.graph.kinds import KINDS
@@ -17,7 +16,7 @@ from acl_jax.tflite.export.site import Site
 from acl_jax.tflite.schema import enum_numbers
 
 
-def reshape(site: Site, **_: Any) -> Stored:
+def reshape(site: Site, **_: object) -> Stored:
     return site.draft.relabel(site.flat_operand(), site.output)
 
 
@@ -29,7 +28,7 @@ def transpose(site: Site, *, axes: Sequence[int]) -> Stored:
     return x if x.info.quant == site.output.quant else site.draft.relabel(x, site.output)
 
 
-def pad(site: Site, *, widths: Sequence[Any], value: Any = None, mode: str = "constant") -> Stored:
+def pad(site: Site, *, widths: Sequence[Sequence[int]], value: float | None = None, mode: str = "constant") -> Stored:
     (x,) = site.follow()
     pairs = site.arranged([int_pair("widths", pair, minimum=0) for pair in widths])
     if mode == "constant":
@@ -37,7 +36,7 @@ def pad(site: Site, *, widths: Sequence[Any], value: Any = None, mode: str = "co
     return site.emit("MIRROR_PAD", x, site.draft.integers(pairs), mode=enum_numbers("MirrorPadMode")[mode.upper()])
 
 
-def padded(draft: Draft, x: Stored, widths: Sequence[Any], output: TensorInfo, value: Any) -> Stored:
+def padded(draft: Draft, x: Stored, widths: Sequence[Sequence[int]], output: TensorInfo, value: float | None) -> Stored:
     """`value` is a stored value, or None for real zero."""
     inputs = [x, draft.integers(np.reshape(widths, (-1, 2)))]
     if value is None or value == output.zero_point:
@@ -45,7 +44,7 @@ def padded(draft: Draft, x: Stored, widths: Sequence[Any], output: TensorInfo, v
     return draft.emit("PADV2", [*inputs, draft.constant(np.array(value, output.dtype), output.quant)], output)
 
 
-def concatenate(site: Site, *, axis: int, **_: Any) -> Stored:
+def concatenate(site: Site, *, axis: int, **_: object) -> Stored:
     parts = [_like_output(site, part) for part in site.follow()]
     return site.emit("CONCATENATION", *parts, axis=site.axis(axis))
 
@@ -68,15 +67,17 @@ def tile(site: Site, *, reps: Sequence[int]) -> Stored:
     return site.emit("TILE", *site.follow(), site.draft.integers(site.arranged(reps)))
 
 
-def broadcast_to(site: Site, **_: Any) -> Stored:
+def broadcast_to(site: Site, **_: object) -> Stored:
     return site.emit("BROADCAST_TO", *site.follow(), site.draft.integers(site.output.shape))
 
 
-def shape(site: Site, **_: Any) -> Stored:
+def shape(site: Site, **_: object) -> Stored:
     """A constant, since a saved model has fixed shapes."""
     return site.draft.constant(np.array(site.info().shape, site.output.dtype))
 
 
-def blocks_and_batch(code: str, site: Site, *, block: Sequence[int], padding: Any = None, crops: Any = None) -> Stored:
-    widths = [int_pair("widths", pair, minimum=0) for pair in padding or crops or [0] * len(block)]
+def blocks_and_batch(
+    code: str, site: Site, *, block: Sequence[int], padding: Widths | None = None, crops: Widths | None = None
+) -> Stored:
+    widths = [int_pair("widths", pair, minimum=0) for pair in padding or crops or [(0, 0)] * len(block)]
     return site.emit(code, site.operand(), site.draft.integers(block), site.draft.integers(widths))

@@ -6,7 +6,7 @@ operator that does not care follows its operands. A TRANSPOSE is written only wh
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from acl_jax.graph.kinds import kernel_of
 from acl_jax.quant.rounding import ROUNDINGS
 from acl_jax.tflite.export.draft import Draft, Stored
 
+_Item = TypeVar("_Item")
 Order: TypeAlias = tuple[int, ...]  # stored = tensor.transpose(order)
 
 
@@ -116,10 +117,10 @@ class Site:
         axis = int(axis) % self.info().ndim
         return self.order.index(axis) if self.order else axis
 
-    def arranged(self, per_axis: Sequence[Any]) -> list[Any]:
+    def arranged(self, per_axis: Sequence[_Item]) -> list[_Item]:
         return [per_axis[axis] for axis in self.order or as_written(len(per_axis))]
 
-    def emit(self, code: str, *inputs: Stored | None, **options: Any) -> Stored:
+    def emit(self, code: str, *inputs: Stored | None, **options: object) -> Stored:
         """An operator whose result is like the node's."""
         return self.draft.emit(code, inputs, self.output, **options)
 

@@ -1,7 +1,6 @@
 """Padding in a file is SAME or VALID, or else an operator of its own."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -25,13 +24,13 @@ def named_padding(geometry: Geometry) -> str | None:
     return None
 
 
-def sliding_options(geometry: Geometry, padding: str) -> dict[str, Any]:
+def sliding_options(geometry: Geometry, padding: str) -> dict[str, object]:
     steps = (*geometry.stride, *geometry.dilation)
     require(max(steps) <= _MAX_STEP, f"LiteRT takes strides and dilations up to {_MAX_STEP}, got {max(steps)}")
     return {"padding": enum_numbers("Padding")[padding], "stride_h": geometry.stride[0], "stride_w": geometry.stride[1]}
 
 
-def pad_image(draft: Draft, x: Stored, padding: Padding, value: Any = None) -> Stored:
+def pad_image(draft: Draft, x: Stored, padding: Padding, value: float | None = None) -> Stored:
     widths = layouts.arrange(layouts.NHWC, (0, 0), H=padding[0], W=padding[1])
     shape = tuple(size + sum(pair) for size, pair in zip(x.info.shape, widths, strict=True))
     return padded(draft, x, widths, replace(x.info, shape=shape), value)

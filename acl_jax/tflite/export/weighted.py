@@ -1,7 +1,7 @@
 """Convolutions and fully connected layers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from acl_jax.tflite.export.sliding import named_padding, pad_image, sliding_opti
 from acl_jax.tflite.schema import enum_numbers
 
 
-def conv2d(site: Site, **_: Any) -> Stored:
+def conv2d(site: Site, **_: object) -> Stored:
     layer, geometry = site.layer, site.layer.geometry
     site.order = layouts.permutation(layer.layout, layouts.NHWC)
     x, padding = site.operand(), named_padding(geometry)
@@ -33,12 +33,12 @@ def conv2d(site: Site, **_: Any) -> Stored:
     return _weighted(site, "CONV_2D", x, "OHWI", options)
 
 
-def fully_connected(site: Site, *, keepdims: bool = False, **_: Any) -> Stored:
+def fully_connected(site: Site, *, keepdims: bool = False, **_: object) -> Stored:
     x = site.operand() if keepdims else site.flat_operand()
     return _weighted(site, "FULLY_CONNECTED", x, "OI", {"keep_num_dims": keepdims})
 
 
-def conv2d_transpose(site: Site, **_: Any) -> Stored:
+def conv2d_transpose(site: Site, **_: object) -> Stored:
     layer, draft = site.layer, site.draft
     site.order = layouts.permutation(layer.layout, layouts.NHWC)
     output, dtype = site.output, _common_type(layer)
@@ -81,7 +81,12 @@ def _transposed_weights(site: Site, dtype: np.dtype) -> Stored:
 
 
 def conv3d(
-    site: Site, *, stride: Any = 1, padding: str = "VALID", dilation: Any = 1, activation: ActivationLike = None
+    site: Site,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: str = "VALID",
+    dilation: int | Sequence[int] = 1,
+    activation: ActivationLike = None,
 ) -> Stored:
     options = {"padding": enum_numbers("Padding")[padding.upper()]}
     for letter, step, spacing in zip("dhw", np.broadcast_to(stride, 3), np.broadcast_to(dilation, 3), strict=True):
@@ -90,7 +95,7 @@ def conv3d(
     return emit_activated(site, "CONV_3D", *inputs, activation=activation, **options)
 
 
-def _weighted(site: Site, code: str, x: Stored, weights_layout: str, options: dict[str, Any]) -> Stored:
+def _weighted(site: Site, code: str, x: Stored, weights_layout: str, options: dict[str, object]) -> Stored:
     layer, draft, output = site.layer, site.draft, site.output
     dtype, fused = _common_type(layer), fused_number(layer.activation)
     x, w = draft.retyped(x, dtype), _weights(site, layouts.permutation(layer.weights_layout, weights_layout), dtype)

@@ -1,7 +1,7 @@
 """The operators that can be run: the node that each becomes, and the types that it takes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ _NUMBER = _REAL + _INDEX
 _ANY = (*_NUMBER, "BOOL", *_HALF)
 
 
-def _plain(kind: str, inputs: int = 1, **options: Any) -> Translate:
+def _plain(kind: str, inputs: int = 1, **options: object) -> Translate:
     return lambda op: op.node(kind, inputs, **options)
 
 

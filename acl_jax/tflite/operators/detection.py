@@ -1,7 +1,6 @@
 """The translation of TFLite_Detection_PostProcess, a custom operator whose options are a FlexBuffer."""
 
 import struct
-from typing import Any
 
 from flatbuffers import flexbuffers
 
@@ -20,7 +19,7 @@ def detection_postprocess(op: Operator) -> Translation:
     return op.node("detection_postprocess", 3, **options)
 
 
-def _options(table: Any) -> dict[str, Any]:
+def _options(table: flexbuffers.Map) -> dict[str, object]:
     def number(key: str, default: float = 0) -> float:
         """Only scalars are read, as a damaged container could claim any length or hold itself."""
         try:

@@ -49,7 +49,7 @@ def pool(op: Operator, kind: str) -> Translation:
     return op.node("pool2d", 1, kind=kind, size=size, requantize=False, **_sliding(op))
 
 
-def without_activation(op: Operator, kind: str, inputs: int, **options: Any) -> Translation:
+def without_activation(op: Operator, kind: str, inputs: int, **options: object) -> Translation:
     """For the operators whose options have a fused activation that LiteRT refuses."""
     require(op.activation_name == "NONE", f"it cannot have a fused activation, got {op.activation_name}")
     return op.node(kind, inputs, **options)

@@ -1,6 +1,6 @@
 """An operator of a file, as the functions that translate it see it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ FUSED_ACTIVATIONS = {
 class Translation(NamedTuple):
     kind: str
     inputs: Sequence[int | None]
-    options: dict[str, Any]
+    options: Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class Operator:
     tensors: Tensors
     asked: set[int] = field(default_factory=set)  # The positions that the translation has looked for.
 
-    def node(self, kind: str, inputs: int, /, **options: Any) -> Translation:
+    def node(self, kind: str, inputs: int, /, **options: object) -> Translation:
         """A node that reads the first `inputs` tensors."""
         return Translation(kind, [self.input(position) for position in range(inputs)], options)
 
-    def layer(self, kind: str, *, x: int = 0, bias: int = 2, **options: Any) -> Translation:
+    def layer(self, kind: str, *, x: int = 0, bias: int = 2, **options: object) -> Translation:
         """A node that reads x, the weights at position 1, and the bias if there is one."""
         inputs, w = [self.input(x), self.weights_for(x)], self.info(1)
         # LiteRT's int8 kernels take the weights' zero point to be 0, except the fully connected one with one scale.
