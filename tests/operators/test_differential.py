@@ -114,6 +114,10 @@ def test_nan_and_infinity():
     assert largest == [2, 2, 0, 0, 0, 0, 1]
 
 
+def test_the_least_integer_over_minus_one_is_the_largest():
+    assert agreed(case("DIV", [given([-(2**31)], np.int32), constant([-1])], result(np.int32))) == [[2**31 - 1]]
+
+
 def test_the_mean_of_large_integers_does_not_overflow():
     assert agreed(case("MEAN", [given([2**31 - 1] * 3, np.int32), constant([1])], result(np.int32))) == [[2**31 - 1]]
 

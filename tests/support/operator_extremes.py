@@ -10,7 +10,7 @@ from acl_jax.tflite.operators import OPERATORS
 from acl_jax.tflite.records import DTYPES
 from tests.support.operator_cases import MAKERS
 from tests.support.operator_draws import Draw
-from tests.support.operator_files import SAMPLES, Operand, constant, variable
+from tests.support.operator_files import SAMPLES, constant, variable
 
 WEIGHTED = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 2}  # Where x is.
 _NEED_AXES = {*WEIGHTED, "BATCH_TO_SPACE_ND", "GATHER", "GATHER_ND", "L2_NORMALIZATION", "LOG_SOFTMAX", "SPLIT"}
@@ -47,6 +47,7 @@ def extreme_case(name, seed):
     for _ in range(draw.int(0, 2)):
         has_window = name.startswith("RESIZE") or ("stride_h" in _options(each) and name != "TRANSPOSE_CONV")
         own = [_odd_weights] * (name in WEIGHTED) + [_odd_window] * has_window
+        own += [_odd_index] * (name == "STRIDED_SLICE")
         each = draw.choice(*_CHANGES, *own * 6)(each, draw)
     return each
 
@@ -133,20 +134,46 @@ def _unquantized(each, draw):
 
 
 def _other_output_type(each, draw):
-    y = each.outputs[0]
-    may_differ = each.code in ("FULLY_CONNECTED", "QUANTIZE", "SOFTMAX")
-    if not (may_differ and y.dtype in _EIGHT_BITS and len(y.quant or ()) == 2):
-        return each
-    dtype, shift = (np.int8, -128) if y.dtype == np.uint8 else (np.uint8, 128)
-    return replace(each, outputs=[Operand(np.dtype(dtype), y.shape, (y.quant[0], y.quant[1] + shift))])
+    y, may_differ = each.outputs[0], each.code in ("FULLY_CONNECTED", "QUANTIZE", "SOFTMAX")
+    return replace(each, outputs=[_in_other_type(y)]) if may_differ and y.quant else each
+
+
+def _in_other_type(x):
+    """The same real values in the other 8-bit type."""
+    dtype, shift = (np.int8, -128) if x.dtype == np.uint8 else (np.uint8, 128)
+    other = replace(x, dtype=np.dtype(dtype), quant=(x.quant[0], np.add(x.quant[1], shift), *x.quant[2:]))
+    return other if x.value is None and x.samples is None else _holding(other, held(x).astype(int) + shift)
+
+
+def _int64_settings(each, draw):
+    """Sizes, axes and indices."""
+
+    def change(x):
+        is_setting = x and x.value is not None and x.dtype == np.int32 and not x.quant
+        return constant(x.value, np.int64) if is_setting else x
+
+    takes_them = each.code in ("BROADCAST_TO", "EXPAND_DIMS", "SLICE", "TILE")
+    return replace(each, inputs=[each.inputs[0], *map(change, each.inputs[1:])]) if takes_them else each
+
+
+def _odd_index(each, draw):
+    """Bounds beyond the axes, in either order, under any masks."""
+    x = each.inputs[0]
+    rank = len(x.shape)
+    masks = {f"{name}_mask": draw.int(0, 2**rank - 1) for name in ("begin", "end")}
+    steps = [draw.choice(-7, -2, -1, 1, 3) for _ in x.shape]
+    bounds = draw.ints(-6, 6, rank), draw.ints(-6, 6, rank), steps
+    return replace(each, inputs=[x, *map(constant, bounds)], options=masks)
 
 
 def _odd_weights(each, draw):
-    """Weights with a zero point, dead filters, the least value, or values that arrive at run time; a vast bias."""
-    inputs, kind = list(each.inputs), draw.int(0, 5)
+    """Weights with a zero point, dead filters, another type or no constant value; a vast bias, or none."""
+    inputs, kind = list(each.inputs), draw.int(0, 8)
     w, bias = inputs[1], inputs[-1]
     if kind == 0:
         inputs[1] = variable(np.stack([held(w)] * SAMPLES), w.quant)
+    elif kind == 6 and len(inputs) == 3 + (each.code == "TRANSPOSE_CONV"):
+        inputs[-1:] = draw.choice([], [None])
     elif not w.quant:
         return each
     elif kind in (1, 2):
@@ -156,6 +183,11 @@ def _odd_weights(each, draw):
         inputs[1] = replace(w, quant=((alive * w.quant[0]).tolist(), *w.quant[1:]))
         if bias and bias.quant and bias.dtype == np.int32:
             inputs[-1] = replace(bias, quant=(alive * bias.quant[0], 0))
+    elif kind == 7:
+        inputs[1] = _in_other_type(w)
+    elif kind == 8:
+        axis = 3 if each.code == "DEPTHWISE_CONV_2D" else 0
+        inputs[1] = replace(w, quant=([_one_scale(w)[0]] * w.shape[axis], _one_scale(w)[1], axis))
     elif kind == 4:
         inputs[1] = _holding(w, np.where(draw.rng.random(w.shape) < 0.5, np.iinfo(w.dtype).min, held(w)))
     elif bias and bias.dtype == np.int32:
@@ -171,4 +203,12 @@ def _odd_window(each, draw):
     return replace(each, options=each.options | {draw.choice(*sizes): draw.int(4, 12)})
 
 
-_CHANGES = (*[_special_values] * 4, *[_relabelled] * 2, _scalars, _empty, _unquantized, _other_output_type)
+_CHANGES = (
+    *[_special_values] * 4,
+    *[_relabelled] * 2,
+    _scalars,
+    _empty,
+    _unquantized,
+    _other_output_type,
+    _int64_settings,
+)

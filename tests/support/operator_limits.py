@@ -55,7 +55,7 @@ def _result_without_a_scale(each):
     return needs_one and y.dtype in (np.int8, np.uint8) and not y.quant
 
 
-def _float_beyond_its_integer(each):
+def _value_beyond_its_type(each):
     x, y = each.inputs[0], each.outputs[0]
     if each.code == "QUANTIZE" and x.dtype.kind == "f" and y.quant:
         return not (np.abs(held(x).astype(np.float64)) < 2**30 * np.min(y.quant[0])).all()
@@ -64,6 +64,8 @@ def _float_beyond_its_integer(each):
         return not ((whole >= np.iinfo(y.dtype).min) & (whole <= np.iinfo(y.dtype).max)).all()
     if each.code == "EXP" and x.quant and y.quant:
         return np.exp((held(x).max(initial=-128) - np.float64(np.min(x.quant[1]))) * _scale(x)) / _scale(y) >= 2**30
+    if each.code == "FLOOR_DIV" and x.dtype.kind == "i":
+        return (held(x) == np.iinfo(x.dtype).min).any() and (held(each.inputs[1]) == -1).any()
     if each.code == "POW" and x.dtype.kind == "i":
         return _steps(x) ** _steps(each.inputs[1]) >= 2**31
     return False
@@ -88,6 +90,8 @@ def _ratio_that_overflows(each):
     elif each.code == "REDUCE_PROD":  # Its multiplier has 16 bits, and a shift of at most 7.
         count = math.prod(x.shape[axis] for axis in {axis % len(x.shape) for axis in held(second).flat if x.shape})
         return _scale(x) / _scale(y) ** (1 / max(count, 1)) >= 2**7
+    elif each.code == "RSQRT":
+        largest = 1 / (np.sqrt(_scale(x)) * _scale(y))
     elif each.code == "DIV":
         largest /= _scale(second)
     return largest >= 2**29
@@ -104,6 +108,11 @@ def _ratio_that_vanishes(each):
 def _dequantized_with_a_scale_of_zero(each):
     """It is read as the least positive float32."""
     return each.code == "DEQUANTIZE" and bool(each.inputs[0].quant) and not np.all(each.inputs[0].quant[0])
+
+
+def _weights_of_the_other_type(each):
+    """LiteRT reads their bytes as the input's type."""
+    return each.code in WEIGHTED and {each.inputs[i].dtype.kind for i in (WEIGHTED[each.code], 1)} == {"i", "u"}
 
 
 def _classes_that_tie(each):
@@ -139,12 +148,13 @@ def _nothing_to_read(each):
 
 _LIMITS = (
     _result_without_a_scale,
-    _float_beyond_its_integer,
+    _value_beyond_its_type,
     _ratio_that_overflows,
     _ratio_that_vanishes,
     _comparison_of_coarse_values,
     _resize_past_the_edge,
     _nothing_to_read,
     _dequantized_with_a_scale_of_zero,
+    _weights_of_the_other_type,
     _classes_that_tie,
 )

@@ -69,7 +69,14 @@ def div(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
         ratio = context.rounding.quotient([x_scale], [y_scale, out_scale])
         return rescale.quotient_steps(x, y, ratio, twice=context.rounding.twice)
 
-    return _arithmetic(context, a, b, lambda x, y: lax.div(*jnp.broadcast_arrays(x, y)), steps, activation)
+    def plain(x: jax.Array, y: jax.Array) -> jax.Array:
+        quotient = lax.div(*jnp.broadcast_arrays(x, y))
+        if a.dtype not in INDEX_TYPES:
+            return quotient
+        limits = np.iinfo(quotient.dtype)  # As in LiteRT, the one quotient that does not fit saturates.
+        return jnp.where((x == limits.min) & (y == -1), limits.max, quotient)
+
+    return _arithmetic(context, a, b, plain, steps, activation)
 
 
 def squared_difference(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
