@@ -130,14 +130,14 @@ def _activation(function: Activation, dtype: np.dtype, define: Callable[[np.ndar
     if dtype in INTEGER_TYPES:
         return _table(define, dtype, 1)
     if function.bounds:
-        return _formula("clamp", np.float32(function.bounds))
+        return _formula("clamp", function.bounds)
     if function.name in ("hard_swish", "logistic", "leaky_relu", "swish"):
-        return _formula(function.name, np.array([] if function.a is None else [function.a], np.float32))
+        return _formula(function.name, [] if function.a is None else [function.a])
     return None
 
 
-def _formula(name: str, constants: Any) -> Describe:
-    return lambda plan, operands, out: elementwise(plan, name, operands, constants, out)
+def _formula(name: str, constants: Sequence[float], dtype: type = np.float32) -> Describe:
+    return lambda plan, operands, out: elementwise(plan, name, operands, np.array(constants, dtype), out)
 
 
 def _table(define: Callable[..., Any], dtype: np.dtype, operands: int) -> Describe:
@@ -155,7 +155,7 @@ def _unary(site: _Site) -> Form | None:
         return Form(_table(site.define, site.x.dtype, 1)) if has_one_scale else None
     quant = site.output.quant
     if site.node.kind == "quantize" and quant and quant.axis is None and site.rounding.name != "xnnpack":
-        return Form(_formula("quantize", np.float32([quant.scale, quant.zero_point, *site.bounds()])))
+        return Form(_formula("quantize", [quant.scale, quant.zero_point, *site.bounds()]))
     if site.node.kind == "activation":
         describe = _activation(as_activation(site.option("function")), site.x.dtype, site.define)
         return Form(describe) if describe else None
@@ -166,15 +166,15 @@ def _binary(site: _Site) -> Form | None:
     (a, b), kind, output = site.inputs, site.node.kind, site.output
     if a.dtype not in INTEGER_TYPES:
         if kind in ("add", "sub", "mul", "div") and as_activation(site.option("activation")).bounds:
-            return Form(_formula(kind, np.float32(site.bounds())))
-        return Form(_formula(kind, np.float32([]))) if kind == "prelu" else None
+            return Form(_formula(kind, site.bounds()))
+        return Form(_formula(kind, [])) if kind == "prelu" else None
 
     @cache
     def describe() -> Describe:
         if kind in ("add", "sub") and a.quant and b.quant and output.quant:
             slopes = a.quant.scale / output.quant.scale, b.quant.scale / output.quant.scale * (-1) ** (kind == "sub")
             if plane := Plane.fit(site.define, slopes, a.dtype):
-                return _formula("plane", np.int32([plane.a, plane.b, plane.c, plane.bits, *plane.clamp]))
+                return _formula("plane", [plane.a, plane.b, plane.c, plane.bits, *plane.clamp], np.int32)
         return _table(site.define, a.dtype, 2)
 
     return Form(lambda *arguments: describe()(*arguments))
@@ -230,7 +230,8 @@ def _by_rows(
 ) -> Form:
     options: dict[str, Any] = {"dtype": site.x.dtype, "length": site.x.shape[-1]}
     return _for_each(
-        math.prod(site.x.shape[:-1]), lambda plan, *at: rows.by_rows(plan, kind, *at, constants=constants(), **options)
+        math.prod(site.x.shape[:-1]),
+        lambda plan, source, out: rows.by_rows(plan, kind, source, out, constants=constants(), **options),
     )
 
 
@@ -255,14 +256,16 @@ def _resize(site: _Site) -> Form | None:
     sizes = list(zip(x.shape[1:3], site.output.shape[1:3], strict=True))
     if is_nearest:
         picks = [resizing.nearest_indices(*pair, sampling) for pair in sizes]
-        return _for_each(images, lambda plan, *at: resize.nearest(plan, *at, image, x.dtype.itemsize, picks))
+        return _for_each(
+            images, lambda plan, source, out: resize.nearest(plan, source, out, image, x.dtype.itemsize, picks)
+        )
     neighbours = [resizing.bilinear_neighbours(x.dtype)(*pair, sampling) for pair in sizes]
-    return _for_each(images, lambda plan, *at: resize.bilinear(plan, *at, image, x.dtype, neighbours))
+    return _for_each(images, lambda plan, source, out: resize.bilinear(plan, source, out, image, x.dtype, neighbours))
 
 
 def _transpose(site: _Site) -> Form:
     x, order = site.x, [axis % site.x.ndim for axis in site.option("axes")]
-    return _for_each(1, lambda plan, *at: moves.transpose(plan, *at, x.shape, order, x.dtype.itemsize))
+    return _for_each(1, lambda plan, source, out: moves.transpose(plan, source, out, x.shape, order, x.dtype.itemsize))
 
 
 def _paste(plan: Planner, part: Operand, out: Operand, corner: Sequence[int], shape: Sequence[int]) -> None:

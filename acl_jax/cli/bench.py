@@ -18,6 +18,7 @@ def command(
     top: Annotated[int, typer.Option(min=0, metavar="K", help="How many of the slowest layers to list.")] = 10,
     rounding: options.Rounding = None,
     backends: options.Backends = None,
+    threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model's latency, throughput and compile time, and find its slowest layers.
@@ -28,7 +29,7 @@ def command(
 
     from acl_jax.workflows.timing import node_seconds, time_model
 
-    model = options.load_model(model_path, rounding, backends)
+    model = options.load_model(model_path, rounding, backends, threads)
     note("Compiling and measuring...")
     timing = time_model(model, batch, seconds)
     nodes = node_seconds(model) if top else []

@@ -31,6 +31,7 @@ def command(
     ] = False,
     rounding: options.Rounding = None,
     backends: options.Backends = None,
+    threads: options.Threads = None,
     mean: options.Mean = None,
     std: options.Std = None,
     crop: options.Crop = 1.0,
@@ -42,7 +43,7 @@ def command(
     Exits with 3 if one does, and names any rounding that would have matched it.
     """
     recipe = options.image_recipe(mean, std, crop, resize)
-    model = options.load_model(model_path, rounding, backends)
+    model = options.load_model(model_path, rounding, backends, threads)
     report = acl.compare(model, *options.read_input(input_path, model, recipe), against=against, isolate=isolate)
     if as_json:
         settings = {"model": model_path, "rounding": model.rounding, "against": against, "isolate": isolate}

@@ -40,8 +40,8 @@ def command(as_json: options.Json = False) -> None:
             for label, row in zip(labels[_SHOWN], scores[_SHOWN], strict=True)
         ],
         "layers": [
-            {"kind": node.kind, "shape": kernel.outputs[0].shape, "method": kernel.routine and kernel.routine.method}
-            for node, kernel in zip(model.graph.nodes, compiled_graph(model).program.kernels, strict=True)
+            {"kind": node.kind, "shape": model.graph.tensors[node.outputs[0]].shape, "method": method}
+            for node, method in zip(model.graph.nodes, compiled_graph(model).program.methods, strict=True)
         ],
         "timings": time_beside_lax(model, images),
     }

@@ -20,6 +20,7 @@ def command(
     ] = "npy",
     rounding: options.Rounding = None,
     backends: options.Backends = None,
+    threads: options.Threads = None,
     mean: options.Mean = None,
     std: options.Std = None,
     crop: options.Crop = 1.0,
@@ -39,7 +40,7 @@ def command(
         one_of("--format", extension, FORMATS)
     options.refuse_to_overwrite(out_dir, [model_path, input_path])
     recipe = options.image_recipe(mean, std, crop, resize)
-    model = options.load_model(model_path, rounding, backends)
+    model = options.load_model(model_path, rounding, backends, threads)
     layers = write_dump(model, options.read_input(input_path, model, recipe), out_dir, extension)["layers"]
     files = sum(len(layer["files"]) for layer in layers)
     if as_json:

@@ -60,6 +60,7 @@ def command(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if any sample cannot be read.")] = False,
     rounding: options.Rounding = None,
     backends: options.Backends = None,
+    threads: options.Threads = None,
     mean: options.Mean = None,
     std: options.Std = None,
     crop: options.Crop = 1.0,
@@ -84,7 +85,7 @@ def command(
     recipe = options.image_recipe(mean, std, crop, resize)
 
     def evaluate_share() -> Share:
-        model = options.load_model(model_path, rounding, backends)
+        model = options.load_model(model_path, rounding, backends, threads)
         scorer = Scorer(model)
         dataset = find_samples(folder, truth, scorer.classes, label_offset)
         return _evaluate_share(model, scorer, dataset, recipe, batch)

@@ -84,9 +84,12 @@ def _methods(model: "Model") -> dict["Node | None", str | None]:
     from acl_jax.model.model import compiled_graph
     from acl_jax.ops.acl_choice import acl_method
 
-    kernels = zip(model.graph.nodes, compiled_graph(model).program.kernels, strict=True)
-    routines = {node: kernel.routine for node, kernel in kernels if kernel.routine}
-    return {node: acl_method(r.layer) if node.backend == "neon" else r.method for node, r in routines.items()}
+    program = compiled_graph(model).program
+    nodes = zip(model.graph.nodes, program.kernels, program.methods, strict=True)
+    return {
+        node: (kernel.layer and acl_method(kernel.layer)) if node.backend == "neon" else method
+        for node, kernel, method in nodes
+    }
 
 
 def _tensor(graph: "Graph", index: int) -> Report:

@@ -38,6 +38,10 @@ Backends = Annotated[
         help="In order of preference, from cpu, gpu, neon and reference. Default: the device's, then reference.",
     ),
 ]
+Threads = Annotated[
+    int | None,
+    typer.Option("--threads", min=1, metavar="N", help="For the kernels on a CPU. Default: every core allowed."),
+]
 Mean = Annotated[
     str | None,
     typer.Option("--mean", metavar="M|R,G,B", help="Images: subtract this from the 0..255 pixels."),

@@ -33,6 +33,7 @@ def command(
     ] = None,
     rounding: options.Rounding = None,
     backends: options.Backends = None,
+    threads: options.Threads = None,
     mean: options.Mean = None,
     std: options.Std = None,
     crop: options.Crop = 1.0,
@@ -53,7 +54,7 @@ def command(
         if out.suffix.lower() != ".npz":
             raise typer.BadParameter(f"--out must end in .npz, got {out.name!r}")
     recipe = options.image_recipe(mean, std, crop, resize)
-    model = options.load_model(model_path, rounding, backends)
+    model = options.load_model(model_path, rounding, backends, threads)
     answers = Answers(model, labels, top)
     recipes: list[str] = []
     samples, kept = [], []

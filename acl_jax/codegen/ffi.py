@@ -81,6 +81,8 @@ def _write_handler(b: Builder) -> None:
 
 def _error(b: Builder, frame: Value, message: Value) -> Value:
     arguments = b.stack(32)
-    for index, word in enumerate((_ERROR_ARGUMENTS_BYTES, 0, message, _FAILED_PRECONDITION)):
+    for index, word in enumerate(
+        [b.integer(_ERROR_ARGUMENTS_BYTES), b.integer(0), message, b.integer(_FAILED_PRECONDITION)]
+    ):
         b.store(arguments, word, at=8 * index)
     return b.call(b.load(b.load(frame, at=_FRAME_API), at=_API_CREATE_ERROR), arguments)

@@ -44,7 +44,7 @@ class Function:
         self, describe: Describe, target: Target, *, inputs: Sequence[Type], weights: Sequence[Type],
         outputs: Sequence[Type],
     ) -> None:  # fmt: skip
-        self._describe, self._isa, self._threads = describe, ISAS[str(target.isa)], min(target.threads, MAX_THREADS)
+        self._describe, self.isa, self._threads = describe, ISAS[str(target.isa)], min(target.threads, MAX_THREADS)
         self.inputs, self.weights, self.outputs = inputs, weights, outputs
         self._build = lru_cache(16)(self._build_schedule)
         self.schedule = lru_cache(256)(self._choose_schedule)
@@ -104,14 +104,18 @@ class Function:
             tile //= 2
         return self._build(tile, True)
 
-    def _build_schedule(self, samples: int, repeats: bool) -> Schedule:
-        plan = Planner(self._isa, samples, 1 if repeats else self._threads)
+    def plan(self, plan: Planner) -> list[Address]:
+        """Add the function's phases, and give the addresses of its inputs, its weights and its outputs."""
         inputs, weights, outputs = (
             [Address(Buffer(Memory.ARGUMENT, item.size * per_sample)) for item in types]
             for types, per_sample in ((self.inputs, True), (self.weights, False), (self.outputs, True))
         )
         self._describe(plan, inputs, weights, outputs)
-        schedule = plan.finish([*inputs, *weights, *outputs], self._threads if repeats else 0)
+        return [*inputs, *weights, *outputs]
+
+    def _build_schedule(self, samples: int, repeats: bool) -> Schedule:
+        plan = Planner(self.isa, samples, 1 if repeats else self._threads)
+        schedule = plan.finish(self.plan(plan), self._threads if repeats else 0)
         _runtime().prepare(schedule)
         return schedule
 
@@ -130,7 +134,7 @@ class BoundFunction:
         self._run(regions, samples, 0, phases)
         return outputs
 
-    def profile(self, inputs: Sequence[np.ndarray], calls: int) -> Counter[int | None]:
+    def profile(self, inputs: Sequence[np.ndarray], calls: int) -> Counter[int]:
         """The seconds that one sample spends in the phases of each label, as the median of this many calls."""
         _outputs, (regions, phases, _inputs) = self._set_up(inputs, 1)
         marks = np.empty((calls, phases + 1))
@@ -139,7 +143,7 @@ class BoundFunction:
                 call_marks[phase] = time.perf_counter()
                 self._run(regions, 1, phase, phase + 1)
             call_marks[phases] = time.perf_counter()
-        totals: Counter[int | None] = Counter()
+        totals: Counter[int] = Counter()
         for label, seconds in zip(self._function.schedule(1).labels, np.median(np.diff(marks), 0), strict=True):
             totals[label] += seconds
         return totals

@@ -68,7 +68,7 @@ def trial_operands(isa: Isa) -> np.ndarray:
     """Bytes that are all one extreme at first, and then scrambled."""
     scrambled = (np.arange(_TRIALS * 3 * isa.vector_bytes, dtype=np.uint32) ** 2 * 2654435761 >> 13).astype(np.uint8)
     trials = scrambled.reshape(_TRIALS, 3, -1)
-    trials[:16, 1:] = np.uint8([0x00, 0x7F, 0x80, 0xFF])[np.indices((4, 4)).reshape(2, -1).T, None]
+    trials[:16, 1:] = np.array([0x00, 0x7F, 0x80, 0xFF])[np.indices((4, 4)).reshape(2, -1).T, None]
     trials[16:32, :, 1::2] = 0  # So that some 16-bit values need no saturating.
     return trials
 

@@ -240,7 +240,7 @@ class Builder:
         kind = np.dtype(dtype)
 
         def literal(number: float) -> str:
-            return "0x" + struct.pack(">d", kind.type(number)).hex() if kind.kind == "f" else str(int(number))
+            return "0x" + struct.pack(">d", np.array(number, kind)).hex() if kind.kind == "f" else str(int(number))
 
         if isinstance(value, Sequence):
             element = type_name(kind)
@@ -365,4 +365,4 @@ class Exit:
 def block_slots(size: int, width: int) -> np.ndarray:
     """[blocks, width]: the element in each lane as `Builder.blocks` walks. Past a short `size`, the last repeats."""
     starts = np.minimum(np.arange(0, size, width), max(size - width, 0))
-    return np.minimum(starts[:, None] + np.arange(width), size - 1)
+    return np.minimum(starts[:, None] + np.arange(width), size - 1).astype(np.int32)

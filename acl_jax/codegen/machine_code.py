@@ -60,6 +60,10 @@ def load(description: str, isa: Isa, write: Callable[[Builder], None]) -> None:
         code = compile_module(module, isa)
         if path:
             _write(path, key, code)
+    link(code)
+
+
+def link(code: bytes) -> None:
     with _linking:
         _engine().add_object_file(llvm().ObjectFileRef.from_data(code))
         _engine().finalize_object()

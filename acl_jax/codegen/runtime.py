@@ -70,19 +70,24 @@ class Runtime:
         if len(self._loaded) == _KERNEL_SLOTS - 1:
             raise MemoryError(f"this process has generated {len(self._loaded):,} kernels, which is the limit")
         key = kernel_id(kernel)
-        name = f"acl_{type(kernel).__name__}_{key:x}"
-        machine_code.load(name, kernel.isa, lambda b: kernel.define(b, name))
         slot = (key >> 1) % _KERNEL_SLOTS
         while self._kernels[slot, 0]:
             slot = (slot + 1) % _KERNEL_SLOTS
-        self._kernels[slot, 1], self._kernels[slot, 0] = machine_code.address_of(name), key
+        self._kernels[slot, 1], self._kernels[slot, 0] = kernel_address(kernel), key
         self._loaded.add(kernel)
 
     def _reset(self) -> None:
         self._preparing, self._threads = threading.Lock(), 1
         self._board[: _KERNELS // 8] = 0
         for index, name in enumerate(_LIBC_NAMES):
-            self._board[_LIBC // 8 + index] = ctypes.cast(getattr(_libc(), name), ctypes.c_void_p).value
+            self._board[_LIBC // 8 + index] = ctypes.cast(getattr(_libc(), name), ctypes.c_void_p).value or 0
+
+
+@cache
+def kernel_address(kernel: Microkernel) -> int:
+    name = f"acl_{type(kernel).__name__}_{kernel_id(kernel):x}"
+    machine_code.load(name, kernel.isa, lambda b: kernel.define(b, name))
+    return machine_code.address_of(name)
 
 
 @cache
@@ -214,7 +219,7 @@ class _Writer:
         tile, phases = header(b, schedule, "samples"), schedule + header(b, schedule, "phases")
         with b.when(samples > tile):
             b.call("acl_share", job, (samples + tile - 1) / tile, threads.get())
-        with b.when(samples <= tile), b.loop(first_phase, end_phase, may_be_empty=True) as phase:
+        with b.when(samples.equals(tile)), b.loop(first_phase, end_phase, may_be_empty=True) as phase:
             first, end = (b.load(phases, at=(phase + step) * 8) for step in range(2))
             b.store(job, first, at=_FIRST_TASK)
             b.call("acl_share", job, end - first, threads.get())

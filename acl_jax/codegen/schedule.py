@@ -60,11 +60,11 @@ class Microkernel:
     emit: ClassVar[Callable[..., None]]
 
     def __call__(self, *addresses: Address, **sizes: int) -> "Call":
-        return Call(self, addresses, tuple(sizes[name] for name in _parameters(type(self))[1]))
+        return Call(self, addresses, tuple(sizes[name] for name in _parameters(type(self).emit)[1]))
 
     def define(self, b: Builder, name: str) -> None:
         """Add a function that takes an array of the addresses and an array of the sizes."""
-        address_count, size_names = _parameters(type(self))
+        address_count, size_names = _parameters(type(self).emit)
         with b.function(name, 2) as (addresses, sizes):
             self.emit(
                 b,
@@ -74,8 +74,8 @@ class Microkernel:
 
 
 @cache
-def _parameters(kind: type[Microkernel]) -> tuple[int, list[str]]:
-    _, _, *parameters = inspect.signature(kind.emit).parameters.values()
+def _parameters(emit: Callable[..., None]) -> tuple[int, list[str]]:
+    _, _, *parameters = inspect.signature(emit).parameters.values()
     sizes = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
     return len(parameters) - len(sizes), sizes
 
@@ -94,7 +94,7 @@ class Call(NamedTuple):
 
 class Phase(NamedTuple):
     tasks: list[list[Call]]
-    label: int | None  # For profiles: which part of the caller's program it does.
+    label: int  # For profiles: which part of the caller's program it does.
 
 
 class Header(NamedTuple):
@@ -122,7 +122,7 @@ class Schedule:
     kernels: tuple[Microkernel, ...]
     workspace_bytes: int
     threads: int
-    labels: tuple[int | None, ...]
+    labels: tuple[int, ...]
 
 
 class Planner:
@@ -130,7 +130,7 @@ class Planner:
 
     def __init__(self, isa: Isa, samples: int, threads: int) -> None:
         self.isa, self.samples, self.threads = isa, samples, threads
-        self.label: int | None = None
+        self.label = 0
         self.phases: list[Phase] = []
         self._constants: dict[bytes, Address] = {}
         self._scratch: dict[tuple[int, str], Buffer] = {}

@@ -136,13 +136,13 @@ def _default_of(functions: _Functions, arrays: Sequence[Any], places: Sequence[i
 
 def _differentiate_by_platform(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
     zeros = [ad.Zero(aval.to_tangent_aval()) for aval in params["avals"]]
+    is_float = [jax.dtypes.issubdtype(aval.dtype, np.inexact) for aval in params["avals"]]
     places = [place for place, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
-    if all(zero.aval.dtype == jax.dtypes.float0 for zero in zeros):
+    if not any(is_float):
         return _by_platform_p.bind(*primals, **params), zeros
     default = _default_of(params["functions"], primals, places)
-    results, slopes = jax.jvp(default, *([arrays[place] for place in places] for arrays in (primals, tangents)))
-    pairs = zip(zeros, slopes, strict=True)
-    return results, [zero if zero.aval.dtype == jax.dtypes.float0 else slope for zero, slope in pairs]
+    results, slopes = jax.jvp(default, [primals[place] for place in places], [tangents[place] for place in places])
+    return results, [slope if varies else zero for slope, varies, zero in zip(slopes, is_float, zeros, strict=True)]
 
 
 def _transpose_by_platform(cotangents: Sequence[Any], *arrays: Any, functions: _Functions, avals: Any) -> list[Any]:

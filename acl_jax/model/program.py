@@ -120,10 +120,11 @@ class Program:
         """Whether one generated function gives all the outputs."""
         return 0 < len(self.forms) == len(self.kernels) and set(self.graph.outputs) <= set(self.segments[0].outputs)
 
-    def method(self, position: int) -> str | None:
-        """That of a node; None for one that is no layer, and runs as JAX defines it."""
-        routine = self.kernels[position].routine
-        return "native" if position in self.forms else routine.method if routine else None
+    @property
+    def methods(self) -> list[str | None]:
+        """Each node's; None for one that is no layer, and runs as JAX defines it."""
+        routines = enumerate(kernel.routine for kernel in self.kernels)
+        return ["native" if at in self.forms else routine.method if routine else None for at, routine in routines]
 
     def count_samples(self, inputs: Sequence[Any]) -> Any:
         """How many of the graph's inputs are joined in these."""

@@ -88,7 +88,7 @@ class Segment:
         for chain in self._chains():
             plan.label, form, result = chain[0], self._forms[chain[0]], self._results[chain[-1]]
             if form.layer:
-                members = [(self._forms[position].layer, Weights(*packed[position]), position) for position in chain]
+                members = [(layer, Weights(*packed[at]), at) for at in chain if (layer := self._forms[at].layer)]
                 schedule_chain(plan, members, place(self._operands[chain[0]][0]), place(result))
             elif form.describe:
                 out = operand(result)

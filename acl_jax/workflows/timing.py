@@ -17,7 +17,7 @@ import numpy as np
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Node
 from acl_jax.model.inputs import takes_any_batch
-from acl_jax.model.model import Model
+from acl_jax.model.model import Model, compiled_graph
 
 
 @dataclass(frozen=True)
@@ -38,20 +38,33 @@ def time_model(model: Model, batch: int, seconds: float) -> Timing:
 
 
 def node_seconds(model: Model, calls: int = 10) -> list[tuple[Node, float]]:
-    """Each node's time for one sample, slowest first, from JAX's profiler.
+    """Each node's time for one sample, slowest first.
 
-    XLA fuses the end of one node with the start of the next, and such a loop counts for the node that ends it.
+    Nodes that run as one, in a block of generated kernels or a loop that XLA fused, count for the last of them.
     """
+    program, totals = compiled_graph(model).program, Counter[int]()
+    for segment in program.segments if jax.default_backend() == "cpu" else ():
+        inputs = noise([program.graph.tensors[tensor] for tensor in segment.inputs])
+        shared = dict(zip(segment.shared, noise([program.graph.tensors[t] for t in segment.shared]), strict=True))
+        weights = segment.weights(shared | program.weights["constants"], program.weights["packed"])
+        totals.update(segment.function.bind(weights).profile(inputs, calls))
+    if not (totals and program.is_one_segment):
+        totals.update(_seconds_in_xla(model, calls))
+    return [(model.graph.nodes[position], seconds) for position, seconds in totals.most_common()]
+
+
+def _seconds_in_xla(model: Model, calls: int) -> dict[int, float]:
+    """By the node's position, from JAX's profiler."""
     inputs = noise(model.inputs)
     # In a CUDA graph, kernels would not say which instruction they came from.
     executable = model.lower(*inputs).compile({"xla_gpu_enable_command_buffer": ""})
-    # Program.tensors names a scope after each node's position.
+    # Program names a scope after each node's position.
     positions = dict(re.findall(r'%?([\w.-]+) = [^\n]*op_name="[^"\n]*node_(\d+)', executable.as_text() or ""))
     totals: Counter[int] = Counter()
     for name, nanoseconds in profile(lambda: executable(*inputs), calls).items():
         if name in positions:
             totals[int(positions[name])] += nanoseconds
-    return [(model.graph.nodes[position], total / calls / 1e9) for position, total in totals.most_common()]
+    return {position: total / calls / 1e9 for position, total in totals.items()}
 
 
 def profile(run: Callable[[], Any], calls: int) -> Counter[str]:

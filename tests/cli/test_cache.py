@@ -2,13 +2,12 @@ import os
 import shutil
 import sys
 
-import jax
 import numpy as np
 import pytest
-from jax.experimental.compilation_cache import compilation_cache
 
 import acl_jax as acl
 from acl_jax.cli import cache
+from acl_jax.core.host import cache_folder
 from tests.support.classifiers import image_classifier
 from tests.support.commands import acl_jax, finish, start
 
@@ -42,7 +41,7 @@ def warm(run_quietly, tmp_path_factory):
 
 
 def entries(folder):
-    return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_second_run_finds_its_programs(run_quietly, warm):
@@ -55,7 +54,7 @@ def test_damaged_entries_are_dropped(run_quietly, warm, tmp_path):
     shutil.copytree(warm, tmp_path, dirs_exist_ok=True)
     for name, contents in entries(tmp_path).items():
         middle = len(contents) // 2
-        (tmp_path / "acl-jax" / name).write_bytes(contents[:middle] + b"damage" + contents[middle + 6 :])
+        (tmp_path / name).write_bytes(contents[:middle] + b"damage" + contents[middle + 6 :])
     run_quietly(tmp_path)
     assert not any(b"damage" in contents for contents in entries(tmp_path).values())
 
@@ -73,14 +72,14 @@ def test_a_folder_that_cannot_be_written(run_quietly, tmp_path):
 def test_jax_s_own_folder_is_respected(run_quietly, tmp_path):
     run_quietly(tmp_path / "ours", JAX_COMPILATION_CACHE_DIR=str(tmp_path / "theirs"))
     assert entries(tmp_path / "theirs")
-    assert not (tmp_path / "ours").exists()
+    assert all(path.suffix == ".o" for path in entries(tmp_path / "ours"))
 
 
 def test_where_the_folder_is(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for cache_home, folder in [("", ".cache"), ("relative", ".cache"), (str(tmp_path / "xdg"), "xdg")]:
         monkeypatch.setenv("XDG_CACHE_HOME", cache_home)
-        assert cache.default_folder() == tmp_path / folder / "acl-jax"
+        assert cache_folder() == tmp_path / folder / "acl-jax"
 
 
 def test_the_entries_used_longest_ago_go_first(tmp_path):
@@ -89,23 +88,3 @@ def test_the_entries_used_longest_ago_go_first(tmp_path):
         os.utime(tmp_path / name, (1000 - age, 0))
     cache.trim(tmp_path, 25)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["middle-cache", "new-cache", "not ours"]
-
-
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="traced programs are stored only for a CPU")
-def test_a_stored_program_serves_only_its_own_model_and_rounding(tmp_path):
-    def run(weight, *options):
-        g, half = acl.GraphBuilder(), acl.Quantization(0.5)
-        x = g.input(acl.TensorInfo((1, 1), np.int8, quant=half))
-        y = g.fully_connected(x, acl.Tensor(np.int8([[weight]]), quant=half), out_quant=half)
-        acl.save(acl.Model(g.build(y)), tmp_path / "model.tflite")
-        assert acl_jax("run", tmp_path / "model.tflite", tmp_path / "x.npy", "--out", tmp_path / "y.npz", *options).out
-        return np.load(tmp_path / "y.npz")["output_0"].item()
-
-    np.save(tmp_path / "x.npy", np.int8([5]))
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path / "cache"))
-    try:
-        assert [run(1), run(2), run(1, "--rounding", "xnnpack"), run(1)] == [3, 5, 2, 3]
-    finally:
-        jax.config.update("jax_compilation_cache_dir", None)
-        compilation_cache.reset_cache()
-    assert len(list(tmp_path.glob("cache/*-program"))) == 3

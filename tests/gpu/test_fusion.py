@@ -87,7 +87,8 @@ def test_a_batch_that_is_too_large_runs_in_parts(monkeypatch, place):
     x = oracles.random_array(net.rng, (43, 4, 4, 4), np.int8)
     monkeypatch.setattr(gpu, "memory_bytes", lambda: 20_000)
     program = compiled_graph(model).program
-    sizes, function = [], compiled_graph(model).function
-    [result] = gpu.GpuRunner(program, lambda x: sizes.append(len(x)) or function(x))([place(x)])
+    sizes, outputs = [], program.outputs
+    monkeypatch.setattr(program, "outputs", lambda weights, x: sizes.append(len(x)) or outputs(weights, x))
+    [result] = gpu.GpuRunner(program)([place(x)])
     assert sizes == [4]
     np.testing.assert_array_equal(result, model(x), strict=True)

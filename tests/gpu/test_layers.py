@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import acl_jax as acl
+from acl_jax.core.host import Target
 from acl_jax.kernels.mosaic import chain, tiles
 from acl_jax.ops.plan import routine_of
 from acl_jax.ops.routine import make_routine
@@ -46,7 +47,7 @@ CASES = POINTWISE + DENSE + DEPTHWISE
 
 
 def run(function, x, w, bias, method="mosaic", **options):
-    routine = make_routine(routine_of(acl.configure(function, x, w, bias, **options)).layer, method, "gpu")
+    routine = make_routine(routine_of(acl.configure(function, x, w, bias, **options)).layer, method, Target("gpu"))
     return jax.jit(lambda x, packed: routine.deliver(routine.run(x, packed).last, x, None).array)(
         x, routine.pack(w, bias)
     )
@@ -119,7 +120,7 @@ def test_batches_that_are_empty_mapped_or_too_large_for_one_launch(device, monke
 
 def test_weights_can_be_mapped(device):
     x, w, bias = dense_layer([0.1, 0.2, 0.3])
-    routine = make_routine(routine_of(acl.configure(acl.fully_connected, x, w, bias)).layer, "mosaic", "gpu")
+    routine = make_routine(routine_of(acl.configure(acl.fully_connected, x, w, bias)).layer, "mosaic", Target("gpu"))
     weights = np.stack([w.array, w.array[::-1]])
     ours = jax.jit(jax.vmap(lambda w: routine.run(x, routine.pack(w, bias)).last))(weights)
     assert_same(ours, (np.asarray(x, np.int32) - 3) @ weights.astype(np.int32) + bias)

@@ -135,7 +135,7 @@ def test_explain_gives_each_method_or_reason():
 
     forward = acl.accelerate(jax.jit(model)).explain(X, W)
     assert str(forward).splitlines() == [
-        "float32[4, 3, 6] * float32[3, 1, 2] -> float32[4, 3, 6]: shifted",
+        "float32[4, 3, 6] * float32[3, 1, 2] -> float32[4, 3, 6]: native",
         "float32[4, 3, 1, 2, 3] * float32[1, 3, 1, 1, 2] -> float32[4, 1, 1, 2, 2]: left to lax, as our float kernels "
         "are 1-D and 2-D, not 3-D",
     ]

@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import acl_jax as acl
+from acl_jax.core.host import Target
 from acl_jax.ops.lax_call import LaxCall
 from acl_jax.ops.routes import OnFastest, choose_route
 from tests.support import oracles
@@ -78,7 +79,7 @@ def test_the_integer_routes_for_a_gpu_are_exact_on_any_device(rank):
     for lhs, rhs, options in calls:
         convolve = partial(lax.conv_general_dilated, **options, preferred_element_type=np.int32)
         (eqn,) = jax.make_jaxpr(convolve)(lhs, rhs).eqns
-        route = choose_route(LaxCall.of(lhs, rhs, eqn.outvars[0].aval, eqn.params), "gpu")
+        route = choose_route(LaxCall.of(lhs, rhs, eqn.outvars[0].aval, eqn.params), Target("gpu"))
         if eqn.outvars[0].aval.size:
             np.testing.assert_array_equal(jax.jit(route.run)(lhs, rhs), on_lax(convolve, lhs, rhs))
 

@@ -23,7 +23,7 @@ def test_losses_and_gradients_are_the_same_with_ours(build):
     # Sums of up to 72 float32 terms in another order, magnified by the normalisations.
     chex.assert_trees_all_close(expected, *results, rtol=1e-4, atol=1e-5)
     if jax.default_backend() == "cpu":
-        assert {"shifted", "shifted_gradient"} <= {choice.method for choice in steps[0].explain(parameters, x)}
+        assert {"native", "shifted_gradient"} <= {choice.method for choice in steps[0].explain(parameters, x)}
 
 
 def test_an_nnx_module_may_be_read_but_not_changed():

@@ -65,15 +65,16 @@ def test_an_empty_batch(model):
     assert [output.shape for output in model(batch(0))] == [(0, 4), (0, 8)]
 
 
-def test_many_batch_sizes_share_few_programs(path, monkeypatch):
+@pytest.mark.parametrize(("backend", "programs"), [("cpu", range(1)), ("reference", range(1, 5))])
+def test_many_batch_sizes_share_few_programs(path, monkeypatch, backend, programs):
     if jax.default_backend() != "cpu":
         pytest.skip("counts the CPU's programs")
     traces, outputs = [], cpu.Program.outputs
     monkeypatch.setattr(cpu.Program, "outputs", lambda *args: traces.append(1) or outputs(*args))
-    model = acl.load(path)
+    model = acl.load(path, backends=[backend])
     for size in range(1, 51):
         model(batch(size))
-    assert 0 < len(traces) <= 8
+    assert len(traces) in programs
 
 
 @pytest.mark.parametrize("size", [1, 17])

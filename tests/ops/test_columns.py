@@ -3,8 +3,6 @@ import pytest
 from hypothesis import given, settings
 
 import acl_jax as acl
-from acl_jax.core.geometry import Geometry
-from acl_jax.kernels import cpu_copies
 from tests.support.convolutions import arranged, cases, garbage_padded
 
 
@@ -21,16 +19,6 @@ def test_im2col_a_product_and_col2im_make_a_convolution(case):
     product = (np.asarray(columns, np.int32) - x.quant.zero_point) @ matrix + bias
     size = arranged(accumulators, case.layout, "NHWC").shape[1:3]
     np.testing.assert_array_equal(acl.col2im(product, size, layout=case.layout), accumulators, strict=True)
-
-
-@pytest.mark.parametrize("has_only_avx2", [True, False])
-@pytest.mark.parametrize("channels", [3, 8, 32])
-def test_8_bit_columns_are_the_windows_on_every_cpu(channels, has_only_avx2, monkeypatch):
-    monkeypatch.setattr(cpu_copies, "has_only_avx2", lambda: has_only_avx2)
-    x = np.random.default_rng(0).integers(-128, 128, (2, 7, 8, channels), np.int8)
-    windows = np.lib.stride_tricks.sliding_window_view(x, (2, 3), axis=(1, 2))[:, :, ::2]
-    columns = cpu_copies.im2col_by_windows(x, Geometry((7, 8), (2, 3), stride=(1, 2)))
-    np.testing.assert_array_equal(columns, np.moveaxis(windows, 3, -1).reshape(2, 18, -1), strict=True)
 
 
 def test_col2im_moves_scales_with_their_channels():

@@ -9,7 +9,14 @@ from jax import lax
 import acl_jax as acl
 from tests.support.convolutions import Case, cases
 
-METHODS = [(False, "gemm"), (False, "xla"), (True, "shifted"), (True, "xla"), (False, "auto"), (True, "auto")]
+METHODS = [
+    (False, "gemm"),
+    (False, "xla"),
+    (True, "shifted"),
+    (True, "xla"),
+    (False, "auto"),
+    (True, "auto"),
+]
 INTEGER_TYPES = st.tuples(st.sampled_from([np.int8, np.uint8]), st.booleans())
 # At most 80 products of unit normals, each rounded to float32.
 FLOAT32_SUMS = {"rtol": 1e-5, "atol": 2e-5}

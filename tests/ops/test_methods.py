@@ -207,10 +207,10 @@ def test_x64_changes_nothing(form):
         check_integers(form, fixed_case(form), [acl.PaddingSize.all(1)] * 3, (np.uint8, True))
 
 
-@pytest.mark.parametrize("form", [form for form in FORMS if form != "xla"])
+@pytest.mark.parametrize("form", FORMS)
 def test_only_xla_calls_laxs_convolution(form):
     case = fixed_case(form)
-    program = jax.make_jaxpr(lambda *given: case.function(*given, method=FORMS[form][0], **case.options))
-    text = str(program(*case.floats()[0]))
-    assert "conv_general_dilated" not in text
-    assert form != "direct_nhwc" or " pad[" not in text
+    program = jax.jit(lambda *given: case.function(*given, method=FORMS[form][0], **case.options))
+    text = program.lower(*case.floats()[0]).as_text()  # A jaxpr would hide what is inside our own primitives.
+    assert ("stablehlo.convolution" in text) == (form == "xla")
+    assert form != "direct_nhwc" or "stablehlo.pad" not in text

@@ -185,8 +185,11 @@ def test_export_for_any_batch_and_platform(name):
     chex.assert_trees_all_equal(results, (plain(x, w), integer_layer(x_tensor, w_tensor).array))
 
 
-@pytest.mark.parametrize(("name", "method"), [("conv2d", "xla"), ("pointwise", "gemm"), ("depthwise", "shifted")])
-def test_auto_is_lowered_as_configure_says_on_each_platform(name, method):
+@pytest.mark.parametrize(
+    ("name", "method"), [("conv2d", "xla"), ("pointwise", "gemm"), ("depthwise", "shifted"), ("conv2d", "native")]
+)
+def test_auto_is_lowered_as_configure_says_on_each_platform(name, method, monkeypatch):
+    monkeypatch.setenv("ACL_JAX_MAX_ISA", "" if method == "native" else "none")
     ours = LAYERS[name][0]
     function, options = (ours.func, ours.keywords) if isinstance(ours, partial) else (ours, {})
     x, w = operands(name, jnp.bfloat16)
@@ -194,20 +197,27 @@ def test_auto_is_lowered_as_configure_says_on_each_platform(name, method):
         assert acl.configure(function, x, w, platform=platform, **options).method == expected
         text = jax.jit(ours).trace(x, w).lower(lowering_platforms=(platform,)).as_text()
         assert ("stablehlo.convolution" in text, "dot_general" in text) == (expected == "xla", expected == "gemm")
+        assert ("custom_call @acl_jax" in text) == (expected == "native")
     assert re.search(r"stablehlo.convolution.*xbf16>\) -> tensor<\S*xbf16>", text)
 
 
-def test_prepared_layers_are_arguments_and_results():
+@pytest.mark.parametrize("method", ["shifted", "native"])
+def test_prepared_layers_are_arguments_and_results(method):
     _, plain, _ = LAYERS["depthwise"]
     xs, ws = operands("depthwise", stack=(2,))
-    plan = acl.configure(acl.depthwise_conv2d, xs[0], ws[0], stride=(2, 1), padding="SAME", platform="cpu")
+    plan = acl.configure(
+        acl.depthwise_conv2d, xs[0], ws[0], stride=(2, 1), padding="SAME", platform="cpu", method=method
+    )
     layers = jax.jit(jax.vmap(plan.prepare))(ws)
     apply = lambda x, layer: layer(x)  # noqa: E731
     chex.assert_trees_all_equal(jax.jit(partial(mapped, apply))(xs, layers), jax.jit(partial(mapped, plain))(xs, ws))
 
     x, layer, expected = xs[0], item(layers, 0), plain(xs[0], ws[0])
     gradient = jax.jit(jax.grad(squares(apply), 1))(x, layer)
-    np.testing.assert_array_equal(jax.tree.leaves(gradient)[0], jax.grad(squares(plain), 1)(x, ws[0])[:, :, 0])
+    slopes, structure = jax.tree.flatten(gradient)
+    slopes[1:] = map(jnp.zeros_like, slopes[1:])  # The bias, which this layer does not have.
+    as_weights = jax.tree.unflatten(structure, slopes)(x)
+    np.testing.assert_array_equal(as_weights, plain(x, jax.grad(squares(plain), 1)(x, ws[0])))
     specs = {"in_specs": (jax.P("batch"), jax.P()), "out_specs": jax.P("batch")}
     sharded = jax.jit(jax.shard_map(apply, mesh=mesh_of(AxisType.Auto), **specs))
     np.testing.assert_array_equal(sharded(x, layer), expected)

@@ -80,7 +80,7 @@ LIKELY = {
     "dilation": st.sampled_from([(1, 1), (1, 1), (1, 1), (1, 2)]),
     "padding": st.sampled_from(["SAME", "VALID", ((2, 0), (1, 3))]),
 }
-METHODS = ["auto", "gemm", "direct", "winograd", "shifted", "clamped", "optimized3x3", "generic3x3", "xla"]
+METHODS = ["auto", "gemm", "direct", "winograd", "shifted", "clamped", "optimized3x3", "generic3x3", "native", "xla"]
 
 
 @settings(max_examples=40)

@@ -1,6 +1,6 @@
 """The table of instructions, in IR that any CPU runs. An instruction set overrides the entries that it does better."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -31,6 +31,7 @@ class Dot(NamedTuple):
 
 
 FLOAT_DOT = Dot.of(np.float32, np.float32, 1)
+WIDENING_DOT = Dot.of(np.int16, np.int16, 1)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Isa:
     features: tuple[str, ...] = ()  # As LLVM names them.
     vector_bytes: int = 16
     registers: int = 16
-    word_dot: Dot = Dot.of(np.int16, np.int16, 1)  # For any 8-bit weights, less their zero point.
+    word_dot: Dot = WIDENING_DOT  # For any 8-bit weights, less their zero point.
     byte_dot: Dot | None = None  # For those that then still fit in int8.
 
     @property
@@ -50,8 +51,9 @@ class Isa:
 
     def twin(self, host: "Isa") -> "Isa":
         """The same vectors, tiles and packing from the portable instructions, so that `host` can run them."""
-        own = {field.name: getattr(self, field.name) for field in fields(Isa)}
-        return Isa(**own | {"machine": host.machine, "features": host.features})
+        return Isa(
+            self.name, host.machine, host.features, self.vector_bytes, self.registers, self.word_dot, self.byte_dot
+        )
 
     def dot(self, sums: Value, x: Value, w: Value) -> Value:
         """`sums` plus the products of x and w, added in groups of neighbours. Integers wrap."""

@@ -40,8 +40,8 @@ class Gemm(Microkernel):
         vector_bytes, step_bytes = weight_lanes * self.weight.itemsize, dot.depth * dot.operand.itemsize
 
         def tile(block: Value, row: Value, height: int) -> None:
-            starts = [b.load(bias + block * (self.vectors * isa.vector_bytes), dot.sum, isa.lanes, at=v * isa.vector_bytes)
-                      for v in range(self.vectors)]  # fmt: skip
+            own_bias = bias + block * (self.vectors * isa.vector_bytes)
+            starts = [b.load(own_bias, dot.sum, isa.lanes, at=v * isa.vector_bytes) for v in range(self.vectors)]
             sums = [[b.variable(start) for start in starts] for _ in range(height)]
             weights = b.variable(w + block * steps * (self.vectors * vector_bytes))
             # The offset counts up to 0, which saves the loop a comparison.
@@ -154,7 +154,8 @@ class Dense(Layer):
         """[groups, blocks, columns of a block]: the output channel in each."""
         columns = self.outputs // self.groups
         return (
-            block_slots(columns, self.gemm.vectors * self.isa.lanes) + columns * np.arange(self.groups)[:, None, None]
+            block_slots(columns, self.gemm.vectors * self.isa.lanes)
+            + columns * np.arange(self.groups, dtype=np.int32)[:, None, None]
         )
 
     @cached_property

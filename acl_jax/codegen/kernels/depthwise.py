@@ -188,10 +188,11 @@ class Depthwise(Layer):
     def taps(self) -> np.ndarray:
         """[patches, groups, taps of a group]: each tap's place in the kernel; one past the end for a weight of zero."""
         (height, width), (patch_height, patch_width) = self.geometry.kernel, self.tile.patch
-        row, column = np.moveaxis(self.tile.groups, -1, 0)
+        row, column = np.moveaxis(np.array(self.tile.groups), -1, 0)
         patch_y, patch_x = np.indices(self.patches).reshape(2, -1, 1, 1)
         y, x = patch_y * patch_height + row, patch_x * patch_width + column
-        return np.where((y < height) & (row < patch_height) & (column < patch_width), y * width + x, height * width)
+        exists = (y < height) & (row < patch_height) & (column < patch_width)
+        return np.where(exists, y * width + x, height * width).astype(np.int32)
 
     def pack(self, w: Array, bias: Array) -> tuple[Array, Array]:
         by_tap = w.reshape(-1, self.outputs)

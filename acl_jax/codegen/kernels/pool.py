@@ -111,7 +111,8 @@ def pool(
         "out_height": rows.output, "out_width": columns.output, "stride_y": rows.stride, "stride_x": columns.stride,
         "kernel_y": rows.kernel, "kernel_x": columns.kernel, "top": rows.before, "left": columns.before,
         "counted_top": -rows.before * counts_padding, "counted_bottom": rows.size + rows.after * counts_padding,
-        "counted_left": -columns.before * counts_padding, "counted_right": columns.size + columns.after * counts_padding,
+        "counted_left": -columns.before * counts_padding,
+        "counted_right": columns.size + columns.after * counts_padding,
     }  # fmt: skip
     total_rows = plan.samples * rows.output
     cycles = total_rows * columns.output * channels / width * (2 * prod(geometry.kernel) + 20)

@@ -79,7 +79,7 @@ class Bilinear(Microkernel):
 def nearest(
     plan: Planner, x: Address, out: Address, shape: Sequence[int], itemsize: int, picks: Sequence[np.ndarray]
 ) -> None:
-    """Add a phase for images of this (height, width, channels). `picks` are the input's rows and columns that the output has."""
+    """Add a phase for images of this (height, width, channels). `picks` are the rows and the columns to take."""
     height, width, channels = shape
     kernel = Nearest(plan.isa, Run.of(plan.isa, BYTE, BYTE, channels * itemsize))
     tables = [

@@ -134,9 +134,12 @@ class StageCode:
             (value,), (place,) = values, places
             value = value.clip(bound(0, value), bound(1, value)).shuffle(np.argsort(place, kind="stable"))
             row_of, channel_of = np.divmod(np.sort(place), block)
-            for row, address in enumerate(rows):
-                if len(lanes := np.flatnonzero((row_of == row) & (channel_of < width))):
-                    b.store(address, value.shuffle(lanes), at=int(channel_of[lanes[0]]) * self.dtype.itemsize)
+            kept = np.flatnonzero((row_of < len(rows)) & (channel_of < width))
+            gaps = (np.diff(row_of[kept]) != 0) | (np.diff(channel_of[kept]) != 1)
+            for lanes in filter(len, np.split(kept, np.flatnonzero(gaps) + 1)):
+                b.store(
+                    rows[row_of[lanes[0]]], value.shuffle(lanes), at=int(channel_of[lanes[0]]) * self.dtype.itemsize
+                )
 
 
 def _high_words(lanes: int) -> np.ndarray:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,7 @@ from acl_jax.core.geometry import Geometry
 from acl_jax.core.host import Target
 from acl_jax.core.layout import NCHW, NHWC
 from acl_jax.core.primitives import by_platform
+from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.kernels.phases import Phase, phase_size, phase_weights, split_phases
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.dense import FullyConnected
@@ -78,17 +80,18 @@ class NativeLayer:
         else:
             geometries = [whole.geometry if isinstance(whole, Convolution) else Geometry((1, 1), (1, 1))]
         is_depthwise = groups == channels > 1
-        common = {
-            "isa": ISAS[str(self.target.isa)],
-            "inputs": whole.output_channels if is_depthwise else channels,  # A multiplier repeats each channel first.
-            "outputs": whole.output_channels,
-            "groups": whole.output_channels if is_depthwise else groups,
-            "dtype": whole.x.dtype,
-            "zero_point": int(whole.x.zero_point),
-            "has_byte_weights": whole.is_integer and not np.any(whole.signed_zero_points[1]),
-            "stage": self._stage(),
-        }
-        return [(Depthwise if is_depthwise else Dense)(geometry=geometry, **common) for geometry in geometries]
+        kind = partial(
+            Depthwise if is_depthwise else Dense,
+            isa=ISAS[str(self.target.isa)],
+            inputs=whole.output_channels if is_depthwise else channels,  # A multiplier repeats each channel first.
+            outputs=whole.output_channels,
+            groups=whole.output_channels if is_depthwise else groups,
+            dtype=whole.x.dtype,
+            zero_point=int(whole.x.zero_point),
+            has_byte_weights=whole.is_integer and not np.any(whole.signed_zero_points[1]),
+            stage=self._stage(),
+        )
+        return [kind(geometry=geometry) for geometry in geometries]
 
     @property
     def sole_part(self) -> generated.Layer | None:
@@ -102,7 +105,7 @@ class NativeLayer:
         low, high = np.clip(self.whole.activation.bounds or UNBOUNDED, *self.limits)
         return Stage.unscaled(self.whole.output.dtype, (low, high))
 
-    def pack(self, w: Array, bias: Array | None) -> tuple[Array, ...]:
+    def pack(self, w: Array, bias: Any) -> tuple[Array, ...]:
         whole = self.whole
         if isinstance(self.layer, TransposedConvolution):
             w = self.layer.as_kernel(w)
@@ -111,7 +114,8 @@ class NativeLayer:
             phase_weights(centred, p, "HWIO") if p else np.zeros(centred[:1, :1].shape, centred.dtype)
             for p in self.phases
         ]
-        bias = np.zeros(whole.output_channels, whole.accumulator_type) if bias is None else bias
+        if bias is None:
+            bias = centred.__array_namespace__().zeros(whole.output_channels, dtype=whole.accumulator_type)
         pairs = zip(self.parts, kernels or [centred], strict=True)
         return tuple(array for part, kernel in pairs for array in part.pack(kernel, bias - _offset(part, kernel)))
 
@@ -209,8 +213,8 @@ def _why_not(layer: WeightedLayer, target: Target) -> str | None:
         return f"it needs platform 'cpu', got {target.platform!r}"
     if target.isa is None:
         return "there are no generated kernels here; ACL_JAX_MAX_ISA may have turned them off"
-    if not layer.is_integer and layer.x.dtype != np.float32:
-        return f"it needs int8, uint8 or float32, got {layer.x.dtype}"
+    if layer.x.dtype == np.float64:
+        return "it has no float64 kernels"
     if isinstance(layer, TransposedConvolution) and math.prod(layer.upsampling) > _MOST_PHASES:
         return f"it needs the product of the strides to be at most {_MOST_PHASES}, got {layer.upsampling}"
     return None
@@ -218,12 +222,22 @@ def _why_not(layer: WeightedLayer, target: Target) -> str | None:
 
 @lru_cache(1024)
 def _recipe(layer: WeightedLayer, target: Target) -> Recipe:
-    native = NativeLayer(layer, target)
+    native = NativeLayer(_widened(layer), target)
 
     def step(run: Run) -> jax.Array:
-        return by_platform({"one_cpu": native.generated, "default": native.plainly}, run.x.array, *run.packed)
+        forms = {"one_cpu": native.generated, "default": native.plainly}
+        return by_platform(forms, layer.widen(run.x.array), *run.packed).astype(layer.output.dtype)
 
     return Recipe((Step("native", step),), native.pack)
+
+
+def _widened(layer: WeightedLayer) -> WeightedLayer:
+    """Half floats are computed as float32, and rounded once at the end."""
+    halves = {
+        name: info for name, info in vars(layer).items() if isinstance(info, TensorInfo) and info.dtype.itemsize == 2
+    }
+    changes: dict[str, Any] = {name: replace(info, dtype=np.dtype(np.float32)) for name, info in halves.items()}
+    return replace(layer, **changes)
 
 
 NATIVE = Method(_recipe, _why_not)
