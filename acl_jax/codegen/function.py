@@ -1,17 +1,19 @@
 """A generated function of a batch, to call under JAX's transformations or straight from NumPy."""
 
+import ctypes
 import math
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from timeit import timeit
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import ArrayLike
 
 from acl_jax.codegen import ffi
 from acl_jax.codegen.isa import ISAS
@@ -79,9 +81,9 @@ class Function:
 
         return call(list(inputs), list(weights))
 
-    def bind(self, weights: Sequence[np.ndarray]) -> "BoundFunction":
+    def bind(self, weights: Sequence[np.ndarray], samples: int) -> "BoundFunction":
         self._count_samples((), weights)
-        return BoundFunction(self, weights)
+        return BoundFunction(self, weights, samples)
 
     def _count_samples(self, inputs: Sequence[jax.Array], weights: Sequence[jax.Array | np.ndarray]) -> int:
         """The code trusts these types, so they are checked."""
@@ -121,60 +123,59 @@ class Function:
 
 
 class BoundFunction:
-    """A function with its weights, which runs on NumPy arrays with no help from XLA."""
+    """A function with its weights and its batch size, which runs on NumPy arrays with no help from XLA.
 
-    def __init__(self, function: Function, weights: Sequence[np.ndarray]) -> None:
-        self._function, self._weights = function, [np.ascontiguousarray(array) for array in weights]
-        self._run = _runtime().run
-        self._frames = threading.local()
+    A small model takes microseconds, so whatever a call can do without is done here, once.
+    """
 
-    def __call__(self, inputs: Sequence[np.ndarray], samples: int) -> list[np.ndarray]:
-        """The outputs' bytes have the samples in turn, and so must the inputs', whatever their shapes."""
-        outputs, (regions, phases, _inputs) = self._set_up(inputs, samples)
-        self._run(regions, samples, 0, phases)
+    def __init__(self, function: Function, weights: Sequence[np.ndarray], samples: int) -> None:
+        self._schedule, self._samples, self._run = function.schedule(max(samples, 1)), samples, _runtime().run
+        self._weights = [np.ascontiguousarray(array) for array in weights]
+        self._input_bytes = [samples * item.size for item in function.inputs]
+        self._outputs = [((samples, *shape), dtype) for shape, dtype in function.outputs]
+        regions = [self._schedule.words.ctypes.data, *self._input_bytes, *(w.ctypes.data for w in self._weights)]
+        self._first_output = len(regions)
+        self._regions = (ctypes.c_int64 * (len(regions) + len(self._outputs) + 1))(*regions)
+
+    def __call__(self, inputs: Sequence[ArrayLike], phases: range | None = None) -> list[np.ndarray]:
+        """Each input has the samples' bytes in turn, whatever its shape."""
+        regions = type(self._regions).from_buffer_copy(self._regions)
+        arrays = [np.ascontiguousarray(x) for x in inputs]
+        if [array.nbytes for array in arrays] != self._input_bytes:
+            raise TypeError(f"a generated kernel takes {self._input_bytes} bytes, got {[x.shape for x in arrays]}")
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        regions[1 : 1 + len(arrays)] = [array.ctypes.data for array in arrays]
+        regions[self._first_output : -1] = [array.ctypes.data for array in outputs]
+        regions[-1] = _workspace.address(self._schedule.workspace_bytes)
+        first, end = (0, len(self._schedule.labels)) if phases is None else (phases.start, phases.stop)
+        self._run(ctypes.addressof(regions), self._samples, first, end)
         return outputs
 
     def profile(self, inputs: Sequence[np.ndarray], calls: int) -> Counter[int]:
-        """The seconds that one sample spends in the phases of each label, as the median of this many calls."""
-        _outputs, (regions, phases, _inputs) = self._set_up(inputs, 1)
-        marks = np.empty((calls, phases + 1))
-        for call_marks in marks:
-            for phase in range(phases):
-                call_marks[phase] = time.perf_counter()
-                self._run(regions, 1, phase, phase + 1)
-            call_marks[phases] = time.perf_counter()
+        """The seconds that one sample spends in the phases of each label: medians, less the cost of an empty call."""
+        labels = self._schedule.labels
+        parts = [range(phase, phase + 1) for phase in range(len(labels))] + [range(0)]
+        times = [[timeit(partial(self, inputs, part), number=1) for part in parts] for _ in range(calls)]
+        *medians, empty = np.median(times, axis=0)
         totals: Counter[int] = Counter()
-        for label, seconds in zip(self._function.schedule(1).labels, np.median(np.diff(marks), 0), strict=True):
-            totals[label] += seconds
+        for label, seconds in zip(labels, medians, strict=True):
+            totals[label] += max(seconds - empty, 1e-8)
         return totals
 
-    def _set_up(self, inputs: Sequence[np.ndarray], samples: int) -> tuple[list[np.ndarray], tuple]:
-        function = self._function
-        schedule = function.schedule(samples)
-        frame = getattr(self._frames, "frame", None)
-        if frame is None or frame.schedule is not schedule:
-            frame = self._frames.frame = _Frame(schedule, len(inputs), self._weights, len(function.outputs))
-        arrays = [np.ascontiguousarray(x, item.dtype) for x, item in zip(inputs, function.inputs, strict=True)]
-        for index, (array, item) in enumerate(zip(arrays, function.inputs, strict=True)):
-            if array.nbytes != samples * item.size:
-                raise TypeError(f"input {index} must have {samples} samples of {item.size} bytes, got {array.shape}")
-            frame.regions[1 + index] = array.ctypes.data
-        outputs = [np.empty((samples, *shape), dtype) for shape, dtype in function.outputs]
-        for index, array in enumerate(outputs, start=-1 - len(outputs)):
-            frame.regions[index] = array.ctypes.data
-        return outputs, (frame.address, len(schedule.labels), arrays)
+
+class _Workspace(threading.local):
+    """Each calling thread keeps one, as large as its largest call has needed, since fresh pages are slow to touch."""
+
+    size, start = -1, 0
+
+    def address(self, size: int) -> int:
+        if size > self.size:
+            self.memory = aligned_empty(size)
+            self.size, self.start = size, self.memory.ctypes.data
+        return self.start
 
 
-class _Frame:
-    """What a thread keeps from one call to the next: its workspace, and the addresses that do not change."""
-
-    def __init__(self, schedule: Schedule, inputs: int, weights: Sequence[np.ndarray], outputs: int) -> None:
-        self.schedule, self._workspace = schedule, aligned_empty(schedule.workspace_bytes)
-        arrays = [schedule.words, *[None] * inputs, *weights, *[None] * outputs, self._workspace]
-        self.regions = np.array([0 if array is None else array.ctypes.data for array in arrays], np.int64)
-        self.address = self.regions.ctypes.data
-
-
+_workspace = _Workspace()
 _starting = threading.RLock()
 
 

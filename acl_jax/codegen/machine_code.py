@@ -21,6 +21,7 @@ MAX_CACHED_OBJECTS = 4096  # Of about 3 kB each.
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _GENERIC_CPUS = {"x86_64": "x86-64"}
+_AVX2_TUNING = ("fast-variable-perlane-shuffle", "fast-variable-crosslane-shuffle")
 _T = TypeVar("_T")
 _linking = threading.Lock()
 
@@ -90,7 +91,7 @@ def immortal(value: _T) -> _T:
 @cache
 def _target_machine(isa: Isa, triple: str) -> Any:
     cpu = _GENERIC_CPUS.get(triple.split("-")[0], "generic")
-    features = ",".join(f"+{feature}" for feature in isa.features)
+    features = ",".join(f"+{feature}" for feature in (*isa.features, *(_AVX2_TUNING * ("avx2" in isa.features))))
     target = llvm().Target.from_triple(triple)
     return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
 

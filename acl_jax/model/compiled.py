@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from acl_jax.backends.assignment import backend_names, compile_graph, optimize_graph
@@ -15,9 +16,12 @@ from acl_jax.core.tensor import settled
 from acl_jax.graph.ir import Graph
 from acl_jax.model import cpu, gpu
 from acl_jax.model.activations import Activations
+from acl_jax.model.inputs import checked_inputs, claim_process
 from acl_jax.model.program import Program, Weights
 from acl_jax.model.staged import batch_sharding, run_staged
 from acl_jax.quant.rounding import Rounding
+
+_MOST_SHORTCUTS = 64
 
 
 class CompiledGraph:
@@ -34,6 +38,7 @@ class CompiledGraph:
         self.outputs = tuple(source.tensors[tensor] for tensor in source.outputs)
         self.leaves, self.structure = jax.tree.flatten(self.program.weights)
         self.staged = self._staged(self.program)
+        self._shortcuts: dict[tuple[Any, ...], cpu.Runner] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Executables and generated code belong to a process, so a copy is compiled anew."""
@@ -42,13 +47,22 @@ class CompiledGraph:
     def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledGraph":
         return self
 
-    def run(self, leaves: Sequence[Any], inputs: Sequence[Any]) -> tuple[Any, ...]:
+    def run(self, leaves: Sequence[Any], given: Sequence[Any]) -> tuple[Any, ...]:
         """Outside any trace the device's own runner does the work; it has options that a nested `jit` cannot."""
+        claim_process()
+        # Checking the inputs would take as long as a small model, so NumPy arrays of known types go straight on.
+        types = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else None for x in given])
+        if leaves is self.leaves and (shortcut := self._shortcuts.get(types)):
+            return shortcut(given)
+        inputs = checked_inputs(given, self.inputs)
         if leaves is not self.leaves:
             results = self._with_weights(batch_sharding(inputs), jax.tree.unflatten(self.structure, leaves), *inputs)
         elif _is_tracing(inputs) or _is_in_other_hands() or any(map(_is_distributed, inputs)):
             results = self._with_own_weights(batch_sharding(inputs), *inputs)
         else:
+            is_as_given = all(types) and all(map(operator.is_, inputs, given))
+            if is_as_given and isinstance(self.runner, cpu.GeneratedRunner) and len(self._shortcuts) < _MOST_SHORTCUTS:
+                self._shortcuts[types] = self.runner.for_samples(self.program.count_samples(inputs))
             return self.runner(inputs)
         return settled(results, inputs)
 

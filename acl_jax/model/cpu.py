@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -42,23 +43,26 @@ class GeneratedRunner:
     """A program that is all generated kernels needs no tracing or compiling by JAX, for any batch size."""
 
     def __init__(self, program: Program) -> None:
-        (segment,), graph, weights = program.segments, program.graph, program.weights
         self._program = program
-        self.function = segment.function.bind(segment.weights(weights["constants"], weights["packed"]))
-        self._inputs = [graph.inputs.index(tensor) for tensor in segment.inputs]
-        self._outputs = [(segment.outputs.index(tensor), graph.tensors[tensor]) for tensor in graph.outputs]
+        self.for_samples = lru_cache(256)(self._bind)
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
-        samples = self._program.count_samples(inputs)
-        results = self.function(self.own_inputs(inputs), samples)
-        outputs = []
-        for index, info in self._outputs:
-            shape = joined_shape(info.shape, samples)
-            outputs.append(results[index].reshape(shape).astype(canonicalize_dtype(info.dtype), copy=False))
-        return _as_jax_arrays(outputs)
+        return self.for_samples(self._program.count_samples(inputs))(inputs)
 
-    def own_inputs(self, inputs: Sequence[Any]) -> list[np.ndarray]:
-        return [np.asarray(inputs[index]) for index in self._inputs]
+    def _bind(self, samples: int) -> Runner:
+        (segment,), graph, weights = self._program.segments, self._program.graph, self._program.weights
+        function = segment.function.bind(segment.weights(weights["constants"], weights["packed"]), samples)
+        sources = [graph.inputs.index(tensor) for tensor in segment.inputs]
+        outputs = [(segment.outputs.index(t), joined_shape(graph.tensors[t].shape, samples)) for t in graph.outputs]
+        positions = [index for index, t in enumerate(segment.outputs) if graph.tensors[t].dtype == np.int64]
+
+        def run(inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
+            results = function([inputs[index] for index in sources])
+            for index in positions:
+                results[index] = results[index].astype(canonicalize_dtype(np.int64), copy=False)
+            return _as_jax_arrays([results[index].reshape(shape) for index, shape in outputs])
+
+        return run
 
 
 class TiledRunner:
@@ -86,7 +90,10 @@ class TiledRunner:
 
 
 def _as_jax_arrays(arrays: Sequence[np.ndarray]) -> tuple[jax.Array, ...]:
-    with within_the_host():
+    with suppress(jax.errors.JaxRuntimeError, ValueError):  # Lifting the guard every time would double the cost.
+        if isinstance((results := _identity(*arrays))[0], jax.Array):
+            return results
+    with within_the_host(), jax.disable_jit(False):
         return _identity(*arrays)
 
 

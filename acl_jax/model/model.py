@@ -88,7 +88,7 @@ class Model:
 
         If the file's batch is 1 the inputs may have any batch size, and the samples' results are joined along axis 0.
         """
-        return _unwrapped(self._compiled.run(self._leaves, checked_inputs(inputs, self.inputs)))
+        return _unwrapped(self._compiled.run(self._leaves, inputs))
 
     def activations(self, *inputs: Any) -> Mapping[Any, jax.Array]:
         """The value of every input and every operator's output, in running order, by tensor index or by name."""

@@ -47,7 +47,7 @@ def node_seconds(model: Model, calls: int = 10) -> list[tuple[Node, float]]:
         inputs = noise([program.graph.tensors[tensor] for tensor in segment.inputs])
         shared = dict(zip(segment.shared, noise([program.graph.tensors[t] for t in segment.shared]), strict=True))
         weights = segment.weights(shared | program.weights["constants"], program.weights["packed"])
-        totals.update(segment.function.bind(weights).profile(inputs, calls))
+        totals.update(segment.function.bind(weights, 1).profile(inputs, calls))
     if not (totals and program.is_one_segment):
         totals.update(_seconds_in_xla(model, calls))
     return [(model.graph.nodes[position], seconds) for position, seconds in totals.most_common()]

@@ -67,6 +67,7 @@ class Gemm(Microkernel):
                 b, isa, [[total.get() for total in row_sums] for row_sums in sums], table=table,
                 entries=self.stage.entries(isa, table, block * self.vectors),
                 rows=[corner + out_stride * r for r in range(height)], width=self.width,
+                channels=self.stage.best_channels(isa, self.vectors),
             )  # fmt: skip
 
         with b.loop(0, rows, chunk) as first, b.loop(first_block, end_block) as block:
@@ -153,10 +154,9 @@ class Dense(Layer):
     def slots(self) -> np.ndarray:
         """[groups, blocks, columns of a block]: the output channel in each."""
         columns = self.outputs // self.groups
-        return (
-            block_slots(columns, self.gemm.vectors * self.isa.lanes)
-            + columns * np.arange(self.groups, dtype=np.int32)[:, None, None]
-        )
+        channels = self.stage.code.best_channels(self.isa, self.gemm.vectors).ravel()
+        firsts = columns * np.arange(self.groups, dtype=np.int32)
+        return block_slots(columns, channels.size)[:, channels] + firsts[:, None, None]
 
     @cached_property
     def is_pointwise(self) -> bool:
@@ -165,8 +165,8 @@ class Dense(Layer):
 
     def pack(self, w: Array, bias: Array) -> tuple[Array, Array]:
         matrix = pad_axis(w.reshape(self.depth, self.outputs), 0, self.steps * self.dot.depth)
-        if self.slots.size > self.outputs:
-            matrix = matrix[:, self.slots.ravel()]
+        if not np.array_equal(self.slots.ravel(), np.arange(self.outputs)):
+            matrix = matrix.take(self.slots.ravel(), axis=1, mode="clip")
         blocks = matrix.reshape(self.steps, self.dot.depth, *self.slots.shape).transpose(2, 3, 0, 4, 1)
         return laid_out(blocks, self.gemm.weight), laid_out(bias[self.slots], self.dot.sum)
 

@@ -81,25 +81,31 @@ class DepthwiseTile(Microkernel):
         lanes = self.table_row_bytes // 8
         columns = b.constant((self.columns + [0] * lanes)[:lanes], np.int64, lanes)
         column_offsets = columns * pixel_bytes
-        if self.has_one_patch:
-            patches_y = patches_x = b.integer(1)
+        down, across, patches = (1, 1, 1) if self.has_one_patch else (patches_y, patches_x, patches_y * patches_x)
+        reach = (patches_x - 1) * (patch_width * self.dilation) + self.columns[-1]
 
         def list_sources(image: Value, y0: Value, x0: Value) -> None:
             """The address of each pixel that the tile reads, patch by patch."""
             entry = b.variable(sources)
-            with b.loop(0, patches_y) as patch_y, b.loop(0, patches_x) as patch_x:
+            with b.loop(0, down) as patch_y, b.loop(0, across) as patch_x:
                 x1 = x0 + patch_x * (patch_width * self.dilation)
-                exists = ((columns + x1) >= 0) & ((columns + x1) < width)
+                margins = (columns + x1) | (-columns + (width - 1 - x1))  # Negative outside the image.
                 for row in range(patch_height):
                     y = y0 + (patch_y * patch_height + row) * dilation_y
                     addresses = column_offsets + (image + (y * width + x1) * pixel_bytes)
-                    b.store(entry.get(), (exists & y.is_index_of(height)).choose(addresses, zeros))
+                    b.store(entry.get(), ((margins | (y | height - 1 - y)) >= 0).choose(addresses, zeros))
                     entry.add(self.table_row_bytes)
 
         with b.loop(first_row, end_row) as row:
             image, y0 = x + row / out_height * height * width * pixel_bytes, row % out_height * stride_y - top
+            listed = b.variable(-1)
             with b.blocks(out_width, self.pixels) as column:
-                list_sources(image, y0, column * self.stride - left)
+                # Between the left and right borders, one list serves every tile of the row.
+                x0 = column * self.stride - left
+                with b.when((listed.get() < 0) | (x0 + reach >= width)):
+                    list_sources(image, y0, x0)
+                    listed.set(x0)
+                moved = (x0 - listed.get()) * pixel_bytes
                 corner = out + (row * out_width + column) * out_pixel_bytes
                 weights, vector = b.variable(w), b.variable(0)
                 with b.blocks(channels, self.width) as channel:
@@ -108,9 +114,9 @@ class DepthwiseTile(Microkernel):
                         b.load(first_bias, self.dot.sum, isa.lanes, at=v * isa.vector_bytes) for v in range(depth)
                     ]
                     sums = [[b.variable(start) for start in starts] for _ in range(self.pixels)]
-                    with b.loop(0, patches_y * patches_x) as patch:
+                    with b.loop(0, patches) as patch:
                         patch_sources = sources + patch * (patch_height * self.table_row_bytes)
-                        self._add_patch(b, sums, patch_sources, channel * self.dtype.itemsize, weights.get())
+                        self._add_patch(b, sums, patch_sources, moved + channel * self.dtype.itemsize, weights.get())
                         weights.add(len(self.groups) * depth * self.block * self.dot.weight.itemsize)
                     first = corner + channel * self.stage.dtype.itemsize
                     self.stage.store(
@@ -208,10 +214,15 @@ class Depthwise(Layer):
     def band(self, plan: Planner, x: Address, out: Address, weights: Weights, rows: range) -> Iterator[Call]:
         tile, (down, across) = self.tile, self.patches
         yield tile(
-            x, *weights, plan.constant(self._table), plan.constant(np.full(self.inputs, self.zero_point, self.dtype)),
+            x, *weights, plan.constant(self._table), plan.constant(self._zeros),
             plan.scratch("sources", down * across * tile.patch[0] * tile.table_row_bytes), out, first_row=rows.start,
             end_row=rows.stop, channels=self.outputs, patches_y=down, patches_x=across, **self.geometry_sizes(),
         )  # fmt: skip
+
+    @cached_property
+    def _zeros(self) -> np.ndarray:
+        """As long as a row of the image. Rounding that up lets layers share it."""
+        return np.full(1 << (self.geometry.size[1] * self.inputs - 1).bit_length(), self.zero_point, self.dtype)
 
     @cached_property
     def _table(self) -> np.ndarray:

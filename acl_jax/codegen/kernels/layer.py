@@ -119,5 +119,5 @@ def laid_out(array: Array, dtype: np.dtype) -> Array:
 
 def deciding_slots(slots: np.ndarray) -> np.ndarray:
     """For each channel, its place in the flattened `slots` [..., block] of the last block that writes it."""
-    places = np.arange(slots.size).reshape(-1, slots.shape[-1])[::-1].ravel()
+    places = np.arange(slots.size, dtype=np.int32).reshape(-1, slots.shape[-1])[::-1].ravel()
     return places[np.unique(slots.ravel()[places], return_index=True)[1]]

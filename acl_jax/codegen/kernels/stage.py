@@ -94,6 +94,13 @@ class StageCode:
             return picked % isa.lanes - 1 + picked // isa.lanes
         return np.arange(isa.lanes)
 
+    def best_channels(self, isa: Isa, vectors: int) -> np.ndarray:
+        """[vectors, lanes]: the order of a block's channels that leaves `store` the least to sort."""
+        order = (np.arange(vectors)[:, None] * isa.lanes + self.lane_order(isa)).ravel()
+        if vectors % 2 == 0 and self.dtype.itemsize < 4:
+            order = order.reshape(-1, 2 * isa.lanes)[:, narrowed_order(isa.lanes, 4)].ravel()
+        return np.argsort(order).reshape(vectors, isa.lanes)
+
     def store(
         self,
         b: Builder,
