@@ -66,7 +66,12 @@ class Differential:
             if len(pairs) == 1:
                 return [f"{error!r}: {file.cases[0]}"]
             return [fault for pair in pairs for fault in self._compare([pair])]
-        return file.differences(ours, [output for _, outputs in pairs for output in outputs])
+        return file.differences(ours, [_flushed(output) for _, outputs in pairs for output in outputs])
+
+
+def _flushed(values):
+    """JAX on a CPU has no float32 below the normal ones."""
+    return np.where(np.abs(values) < np.finfo(np.float32).tiny, 0, values) if values.dtype == np.float32 else values
 
 
 def _with_shapes(record):
