@@ -284,9 +284,13 @@ def _pad(site: _Site) -> Form | None:
     fill = stored_value("value", site.output.zero_point if value is None else value, site.x.dtype)
 
     def describe(plan: Planner, operands: Sequence[Operand], out: Operand) -> None:
-        row = plan.constant(np.full(out.shape[-1], fill, out.dtype))
-        zeros = [0] * len(out.shape)
-        _paste(plan, Operand(row, (*[1] * (len(out.shape) - 1), out.shape[-1]), out.dtype), out, zeros, out.shape)
+        row = Operand(
+            plan.constant(np.full(out.shape[-1], fill, out.dtype)), (*[1] * site.x.ndim, out.shape[-1]), out.dtype
+        )
+        for axis, (before, after) in enumerate(widths.tolist()):
+            for start, size in ((0, before), (out.shape[axis] - after, after)):
+                corner = [start if index == axis else 0 for index in range(len(widths))]
+                _paste(plan, row, out, corner, (*out.shape[:axis], size, *out.shape[axis + 1 :]))
         _paste(plan, operands[0], out, widths[:, 0].tolist(), operands[0].shape)
 
     return Form(describe)

@@ -324,7 +324,12 @@ class Builder:
     @contextmanager
     def loop(self, start: Number, stop: Number, step: Number = 1, *, may_be_empty: bool = False) -> Iterator[Value]:
         """As `range`, with a positive step. Unless it `may_be_empty`, the body runs before the first test."""
-        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and len(range(start, stop, step)) == 1:
+        if (
+            isinstance(start, int)
+            and isinstance(stop, int)
+            and isinstance(step, int)
+            and len(range(start, stop, step)) == 1
+        ):
             yield self.constant(start)
             return
         index = self.variable(start)

@@ -78,11 +78,13 @@ def test_windows_that_stride_dilate_and_overhang(target, case, kind):
 
 def test_a_huge_stride_dilation_or_padding_stays_within_the_buffers():
     huge, target = 2**29, host_target()
-    for inputs in (1, 4):
-        x, w = np.ones((1, 2, 2, 4), np.int8), np.ones((3, 3, inputs, 4), np.int8)
-        window = {"stride": huge, "dilation": huge, "padding": ((2 * huge, huge), (huge, 2 * huge))}
-        layer = native(target, acl.conv2d, x, w, groups=4 // inputs, **window)
-        np.testing.assert_array_equal(run(layer, x, w, None), np.full((1, 2, 2, 4), inputs))
+    x, w = np.ones((1, 2, 2, 4), np.int8), np.ones((3, 3, 1, 4), np.int8)
+    window = {"stride": huge, "dilation": huge, "padding": ((2 * huge, huge), (huge, 2 * huge))}
+    layer = native(target, acl.depthwise_conv2d, x, w, **window)
+    np.testing.assert_array_equal(run(layer, x, w, None), np.ones((1, 2, 2, 4)))
+    dense = np.ones((1, 1, 4, 4), np.int8)
+    np.testing.assert_array_equal(run(native(target, acl.conv2d, x, dense, stride=huge), x, dense, None), [[[[4] * 4]]])
+    assert "mostly padding" in acl.validate(acl.conv2d, x, dense, method="native", platform="cpu", **window).reason
 
 
 ROUNDED = {

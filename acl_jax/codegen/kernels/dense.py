@@ -1,4 +1,8 @@
-"""Convolution as a matrix product, a band of pixels at a time, so that the im2col matrix never leaves the cache."""
+"""Convolution as a matrix product that reads the image in place, so that no im2col matrix is written.
+
+Element (pixel, step) of that matrix is at `x + pixel_offsets[pixel] + step_offsets[step]`, whatever the kernel, the
+stride, the dilation and the groups. An image that needs padding, or another type, is copied a band of rows at a time.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,8 +18,8 @@ from acl_jax.codegen.kernels.moves import Run
 from acl_jax.codegen.kernels.stage import StageCode
 from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner, split
 
-_CHUNK_BYTES = 16 * 1024  # Of the rows that meet each block of weights in turn: half of a level 1 cache.
-_LEAST_ROWS = 64  # That should use each weight after it has been fetched.
+_CHUNK_BYTES = 16 * 1024  # Of the pixels that meet each block of weights in turn: half of a level 1 cache.
+_LEAST_PIXELS = 64  # That should use each weight after it has been fetched.
 _MOST_TILE_ROWS = 8  # Each needs a general register for its address.
 _FEW_PIXELS = 4
 
@@ -32,88 +36,73 @@ class Gemm(Microkernel):
     stage: StageCode
 
     def emit(
-        self, b: Builder, x: Value, w: Value, bias: Value, table: Value, out: Value, *, rows: Value, chunk: Value,
-        steps: Value, columns: Value, first_block: Value, end_block: Value, x_stride: Value, out_stride: Value,
+        self, b: Builder, x: Value, row_offsets: Value, step_offsets: Value, w: Value, bias: Value, table: Value,
+        out: Value, *, rows: Value, chunk: Value, steps: Value, columns: Value, first_block: Value, end_block: Value,
+        out_stride: Value,
     ) -> None:  # fmt: skip
         isa, dot = self.isa, self.dot
         weight_lanes = isa.lanes * dot.depth
-        vector_bytes, step_bytes = weight_lanes * self.weight.itemsize, dot.depth * dot.operand.itemsize
+        vector_bytes, word = weight_lanes * self.weight.itemsize, dot.operand if dot.depth == 1 else np.int32
+        last_step = step_offsets + steps * 8
 
-        def tile(block: Value, row: Value, height: int) -> None:
-            own_bias = bias + block * (self.vectors * isa.vector_bytes)
+        def multiply(own_w: Value, own_bias: Value, row: Value, height: int) -> list[list[Value]]:
             starts = [b.load(own_bias, dot.sum, isa.lanes, at=v * isa.vector_bytes) for v in range(self.vectors)]
             sums = [[b.variable(start) for start in starts] for _ in range(height)]
-            weights = b.variable(w + block * steps * (self.vectors * vector_bytes))
-            # The offset counts up to 0, which saves the loop a comparison.
-            ends = [x + (row + r) * x_stride + steps * step_bytes for r in range(height)]
-            offset = b.variable(steps * -step_bytes)
+            sources = [x + b.load(row_offsets + row * 8, at=8 * r) for r in range(height)]
+            weights, step = b.variable(own_w), b.variable(steps * -8)  # Counting up to 0 saves a comparison.
             with b.forever() as leave_if:
-                packed = (
-                    b.load(weights.get(), self.weight, weight_lanes, at=v * vector_bytes) for v in range(self.vectors)
-                )
-                factors = [vector.astype(dot.weight) for vector in packed]
-                for end, row_sums in zip(ends, sums, strict=True):
-                    word = dot.operand if dot.depth == 1 else np.int32
-                    operands = b.load(end, word, at=offset.get()).splat(isa.lanes).view(dot.operand)
+                offset = b.load(last_step, at=step.get())
+                factors = [
+                    b.load(weights.get(), self.weight, weight_lanes, at=v * vector_bytes).astype(dot.weight)
+                    for v in range(self.vectors)
+                ]
+                for source, row_sums in zip(sources, sums, strict=True):
+                    operands = b.load(source, word, at=offset).splat(isa.lanes).view(dot.operand)
                     for total, factor in zip(row_sums, factors, strict=True):
                         total.set(isa.dot(total.get(), operands, factor))
                 weights.add(self.vectors * vector_bytes)
-                offset.add(step_bytes)
-                leave_if(offset.get().equals(0))
-            corner = (
-                out + row * out_stride + (block * self.width).at_most(columns - self.width) * self.stage.dtype.itemsize
-            )
-            self.stage.store(
-                b, isa, [[total.get() for total in row_sums] for row_sums in sums], table=table,
-                entries=self.stage.entries(isa, table, block * self.vectors),
-                rows=[corner + out_stride * r for r in range(height)], width=self.width,
-                channels=self.stage.best_channels(isa, self.vectors),
-            )  # fmt: skip
+                step.add(8)
+                leave_if(step.get().equals(0))
+            return [[total.get() for total in row_sums] for row_sums in sums]
 
         with b.loop(0, rows, chunk) as first, b.loop(first_block, end_block) as block:
-            end = (first + chunk).at_most(rows)
-            whole_end = end - (end - first) % self.tile_rows
-            with b.loop(first, whole_end, self.tile_rows, may_be_empty=True) as row:
-                tile(block, row, self.tile_rows)
-            if self.tile_rows > 1:
-                with b.loop(whole_end, end, may_be_empty=True) as row:
-                    tile(block, row, 1)
+            own_w = w + block * steps * (self.vectors * vector_bytes)
+            own_bias = bias + block * (self.vectors * isa.vector_bytes)
+            entries = self.stage.entries(isa, table, block * self.vectors)
+            own_out = out + (block * self.width).at_most(columns - self.width) * self.stage.dtype.itemsize
+            row, end = b.variable(first), (first + chunk).at_most(rows)
+            for height in sorted({self.tile_rows, 1}, reverse=True):
+                with b.forever() as leave_if:
+                    leave_if(row.get() + height > end)
+                    sums, corner = multiply(own_w, own_bias, row.get(), height), own_out + row.get() * out_stride
+                    self.stage.store(
+                        b, isa, sums, table=table, entries=entries, rows=[corner + out_stride * r for r in range(height)],
+                        width=self.width, channels=self.stage.best_channels(isa, self.vectors),
+                    )  # fmt: skip
+                    row.add(height)
 
 
 @dataclass(frozen=True)
-class Im2col(Microkernel):
-    """A row of the matrix for each of a range of output pixels, in the type that the product multiplies."""
+class PaddedRows(Microkernel):
+    """Rows of an image in the type that the product multiplies, with zero points in the padding."""
 
-    tap: Run  # A group's channels of a pixel.
-    kernel_row: Run | None  # All the taps of a kernel's row, where they are neighbours in memory.
+    run: Run
 
     def emit(
-        self, b: Builder, x: Value, zeros: Value, matrix: Value, *, first: Value, end: Value, channels: Value,
-        pixel_bytes: Value, matrix_stride: Value, height: Value, width: Value, out_height: Value, out_width: Value,
-        stride_y: Value, stride_x: Value, dilation_y: Value, dilation_x: Value, kernel_y: Value, kernel_x: Value,
-        top: Value, left: Value,
+        self, b: Builder, x: Value, zeros: Value, band: Value, *, first: Value, end: Value, height: Value,
+        row_bytes: Value, before: Value, inside: Value, after: Value,
     ) -> None:  # fmt: skip
-        row_bytes, tap_bytes = width * pixel_bytes, channels * self.tap.target.itemsize
-        with b.loop(first / out_width, (end - 1) / out_width + 1) as row:
-            image, y0 = x + row / out_height * height * row_bytes, row % out_height * stride_y - top
-            rows_are_inside = (y0 >= 0) & (y0 + (kernel_y - 1) * dilation_y < height)
-            origin = row * out_width
-            with b.loop((first - origin).at_least(0), (end - origin).at_most(out_width)) as column:
-                x0 = column * stride_x - left
-                target = b.variable(matrix + (origin + column - first) * matrix_stride)
-                is_inside = rows_are_inside & (x0 >= 0) & (x0 + kernel_x <= width) & bool(self.kernel_row)
-                if self.kernel_row:
-                    with b.when(is_inside), b.loop(0, kernel_y) as ky:
-                        source = image + (y0 + ky * dilation_y) * row_bytes + x0 * pixel_bytes
-                        self.kernel_row.copy(b, source, target.get(), kernel_x * channels)
-                        target.add(kernel_x * tap_bytes)
-                with b.when(is_inside ^ 1), b.loop(0, kernel_y) as ky, b.loop(0, kernel_x) as kx:
-                    y, x1 = y0 + ky * dilation_y, x0 + kx * dilation_x
-                    exists = y.is_index_of(height) & x1.is_index_of(width)
-                    self.tap.copy(
-                        b, exists.choose(image + y * row_bytes + x1 * pixel_bytes, zeros), target.get(), channels
-                    )
-                    target.add(tap_bytes)
+        """A row of the band has `before`, `inside` and `after` elements."""
+        target = b.variable(band)
+        with b.loop(first, end) as y:
+            for source, length in (
+                (zeros, before),
+                (y.is_index_of(height).choose(x + y * row_bytes, zeros), inside),
+                (zeros, after),
+            ):
+                with b.when(length > 0):
+                    self.run.copy(b, source, target.get(), length)
+                    target.add(length * self.run.target.itemsize)
 
 
 class Dense(Layer):
@@ -143,12 +132,21 @@ class Dense(Layer):
         return Gemm(isa, self.dot, weight, tile_rows(vectors), vectors, width, self.stage.code)
 
     @cached_property
-    def depth(self) -> int:
-        return prod(self.geometry.kernel) * self.inputs // self.groups
+    def run(self) -> int:
+        """The inputs under the kernel that are neighbours in memory: those of a whole row of it, or of a tap."""
+        _, columns = self.geometry.spans
+        return (
+            self.inputs * columns.kernel if self.groups == 1 and columns.dilation == 1 else self.inputs // self.groups
+        )
+
+    @cached_property
+    def run_steps(self) -> int:
+        """The last may pass the run's end, where the weights are zeros."""
+        return -(-self.run // self.dot.depth)
 
     @cached_property
     def steps(self) -> int:
-        return -(-self.depth // self.dot.depth)
+        return prod(self.geometry.kernel) * self.inputs // self.groups // self.run * self.run_steps
 
     @cached_property
     def slots(self) -> np.ndarray:
@@ -158,22 +156,19 @@ class Dense(Layer):
         firsts = columns * np.arange(self.groups, dtype=np.int32)
         return block_slots(columns, channels.size)[:, channels] + firsts[:, None, None]
 
-    @cached_property
-    def is_pointwise(self) -> bool:
-        geometry = self.geometry
-        return geometry.kernel == geometry.stride == (1, 1) and not geometry.is_padded
-
     def pack(self, w: Array, bias: Array) -> tuple[Array, Array]:
-        matrix = pad_axis(w.reshape(self.depth, self.outputs), 0, self.steps * self.dot.depth)
+        matrix = pad_axis(
+            w.astype(self.gemm.weight).reshape(-1, self.run, self.outputs), 1, self.run_steps * self.dot.depth
+        )
         if not np.array_equal(self.slots.ravel(), np.arange(self.outputs)):
-            matrix = matrix.take(self.slots.ravel(), axis=1, mode="clip")
+            matrix = matrix.take(self.slots.ravel(), axis=2, mode="clip")
         blocks = matrix.reshape(self.steps, self.dot.depth, *self.slots.shape).transpose(2, 3, 0, 4, 1)
         return laid_out(blocks, self.gemm.weight), laid_out(bias[self.slots], self.dot.sum)
 
     def unpack(self, matrix: Array, bias: Array) -> tuple[Array, Array]:
         columns = deciding_slots(self.slots)
-        w = matrix.transpose(2, 4, 0, 1, 3).reshape(-1, self.slots.size)[: self.depth, columns]
-        return w.reshape(*self.geometry.kernel, -1, self.outputs), bias.reshape(-1)[columns]
+        runs = matrix.transpose(2, 4, 0, 1, 3).reshape(-1, self.run_steps * self.dot.depth, self.slots.size)
+        return runs[:, : self.run, columns].reshape(*self.geometry.kernel, -1, self.outputs), bias.reshape(-1)[columns]
 
     def band(self, plan: Planner, x: Address, out: Address, weights: Weights, rows: range) -> Iterator[Call]:
         width = self.geometry.output[1]
@@ -184,7 +179,7 @@ class Dense(Layer):
         height, width = self.geometry.output
         pixels = range(plan.samples * height * width)
         tasks = plan.count_tasks(plan.samples * height * self.row_cycles + self.slots.size * self.steps / 4)
-        pixel_parts = max(min(tasks, len(pixels) // _LEAST_ROWS), 1)
+        pixel_parts = max(min(tasks, len(pixels) // _LEAST_PIXELS), 1)
         while tasks % pixel_parts:
             pixel_parts -= 1
         block_parts = tasks // pixel_parts if pixel_parts < plan.threads else 1
@@ -194,58 +189,103 @@ class Dense(Layer):
             for blocks in self._split_blocks(block_parts)
         )
 
+    @property
+    def _blocks(self) -> int:
+        return self.slots.shape[1]
+
     def _split_blocks(self, parts: int) -> list[range]:
         """A last block that steps back stays with the one that it overlaps."""
         *others, last = split(range(max(self._blocks - (self.slots.size > self.outputs), 1)), parts)
         return [*others, range(last.start, self._blocks)]
 
-    @property
-    def _blocks(self) -> int:
-        return self.slots.shape[1]
+    def _calls(
+        self, plan: Planner, x: Address, out: Address, weights: Weights, pixels: range, blocks: range
+    ) -> Iterator[Call]:
+        gemm, itemsize = self.gemm, self.dot.operand.itemsize
+        channels, columns, out_bytes = (
+            self.inputs // self.groups,
+            self.outputs // self.groups,
+            gemm.stage.dtype.itemsize,
+        )
+        pixel_bytes = prod(self.geometry.stride) * self.inputs * itemsize
+        chunk = max(_CHUNK_BYTES // (pixel_bytes + columns * out_bytes), _LEAST_PIXELS)
+        chunk += -chunk % gemm.tile_rows
+        # A band copies rows that its neighbours need too, so it should have several of its own.
+        least = max(_LEAST_PIXELS, 2 * (self.geometry.spans[0].reach - 1) * self.geometry.output[1])
+        for band in split(pixels, len(pixels) // max(BAND_BYTES // pixel_bytes, least), gemm.tile_rows):
+            source, offsets, copies = self._operands(plan, x, band)
+            yield from copies
+            for group in range(self.groups):
+                skipped = group * self.slots[0].size
+                yield gemm(
+                    source + group * channels * itemsize, plan.constant(offsets), plan.constant(self._step_offsets),
+                    weights.matrix + skipped * self.steps * self.dot.depth * gemm.weight.itemsize,
+                    weights.bias + 4 * skipped, plan.constant(self._tables[group]),
+                    out + (band.start * self.outputs + group * columns) * out_bytes, rows=len(band),
+                    chunk=chunk if len(band) >= 2 * chunk else len(band), steps=self.steps, columns=columns,
+                    first_block=blocks.start, end_block=blocks.stop, out_stride=self.outputs * out_bytes,
+                )  # fmt: skip
+
+    def _operands(self, plan: Planner, x: Address, pixels: range) -> tuple[Address, np.ndarray, list[Call]]:
+        """Where the product reads these pixels, each one's offset from there, and the calls that put them there."""
+        (rows, columns), operand = self.geometry.spans, self.dot.operand
+        pixel_bytes, spare = self.inputs * operand.itemsize, self.dot.depth * operand.itemsize
+        if self._is_pointwise:
+            source, offsets = x + pixels.start * self.inputs * self.dtype.itemsize, np.arange(len(pixels)) * pixel_bytes
+            if self._is_in_place:
+                return source, offsets, []
+            band, length = plan.scratch("operands", len(pixels) * pixel_bytes + spare), len(pixels) * self.inputs
+            run = Run.of(self.isa, self.dtype, operand, length, exact=False)
+            return band, offsets, [run.kernel(self.isa).flat(source, band, length)]
+
+        sample, y, column = np.unravel_index(pixels, (plan.samples, rows.output, columns.output))
+        y, column, row_bytes = y * rows.stride - rows.before, column * columns.stride, self._width * pixel_bytes
+        if self._is_in_place:
+            offsets = (sample * rows.size + y) * row_bytes + (column - columns.before) * pixel_bytes
+            return x + int(offsets[0]), offsets - offsets[0], []
+        _, firsts, place = np.unique(sample, return_index=True, return_inverse=True)
+        tops, ends = y[firsts], np.maximum.reduceat(y, firsts) + rows.reach
+        starts = np.cumsum([0, *(ends - tops)]) * row_bytes
+        band = plan.scratch("operands", int(starts[-1]) + spare)
+        before = min(max(columns.before, 0), self._width)
+        inside = min(max(columns.size + min(columns.before, 0), 0), self._width - before)
+        lengths = {"before": before, "inside": inside, "after": self._width - before - inside}
+        shortest = self.inputs * min(filter(None, lengths.values()))
+        kernel = PaddedRows(self.isa, Run.of(self.isa, self.dtype, operand, shortest, exact=False))
+        corner = x + max(-columns.before, 0) * self.inputs * self.dtype.itemsize
+        copies = [
+            kernel(
+                corner + index * rows.size * self.input_row_bytes, self.zeros(plan, self._width), band + start, first=top,
+                end=end, height=rows.size, row_bytes=self.input_row_bytes,
+                **{name: count * self.inputs for name, count in lengths.items()},
+            )
+            for index, start, top, end in np.transpose([sample[firsts], starts[:-1], tops, ends]).tolist()
+        ]  # fmt: skip
+        return band, starts[place] + (y - tops[place]) * row_bytes + column * pixel_bytes, copies
+
+    @cached_property
+    def _is_pointwise(self) -> bool:
+        return self.geometry.kernel == self.geometry.stride == (1, 1) and not self.geometry.is_padded
+
+    @cached_property
+    def _is_in_place(self) -> bool:
+        stays_inside = all(span.before <= 0 and span.overhang <= 0 for span in self.geometry.spans)
+        return stays_inside and self.dtype == self.dot.operand and self.run % self.dot.depth == 0
+
+    @cached_property
+    def _width(self) -> int:
+        """Of the image that the product reads."""
+        _, columns = self.geometry.spans
+        return columns.size if self._is_in_place else columns.before + columns.size + columns.overhang
+
+    @cached_property
+    def _step_offsets(self) -> np.ndarray:
+        rows, columns = self.geometry.spans
+        runs_across = columns.kernel * self.inputs // self.groups // self.run
+        y, x, step = np.ogrid[: rows.kernel, :runs_across, : self.run_steps]
+        pixels = y * rows.dilation * self._width + x * columns.dilation
+        return (pixels * self.inputs + step * self.dot.depth) * self.dot.operand.itemsize
 
     @cached_property
     def _tables(self) -> list[np.ndarray]:
         return [self.stage.table(self.isa, slots) for slots in self.slots]
-
-    def _calls(
-        self, plan: Planner, x: Address, out: Address, weights: Weights, pixels: range, blocks: range
-    ) -> Iterator[Call]:
-        gemm, operand = self.gemm, self.dot.operand
-        channels, columns = self.inputs // self.groups, self.outputs // self.groups
-        pixel_bytes, out_bytes = self.inputs * self.dtype.itemsize, gemm.stage.dtype.itemsize
-        row_bytes = self.steps * self.dot.depth * operand.itemsize
-        has_whole_steps = self.is_pointwise and self.depth % self.dot.depth == 0
-        in_place = has_whole_steps and self.dtype == operand
-        chunk = max(_CHUNK_BYTES // (row_bytes + columns * out_bytes), _LEAST_ROWS)
-        chunk += -chunk % gemm.tile_rows
-        band_rows = max(BAND_BYTES // row_bytes, _LEAST_ROWS)
-        for band in split(pixels, 1 if in_place else len(pixels) // band_rows, gemm.tile_rows):
-            matrix = plan.scratch("matrix", 0 if in_place else len(band) * row_bytes)
-            for group in range(self.groups):
-                source, stride = x + group * channels * self.dtype.itemsize, row_bytes
-                if in_place:
-                    matrix, stride = source + band.start * pixel_bytes, pixel_bytes
-                elif has_whole_steps and self.groups == 1:
-                    run = Run.of(self.isa, self.dtype, operand, len(band) * channels, exact=False)
-                    yield run.kernel(self.isa).flat(x + band.start * pixel_bytes, matrix, len(band) * channels)
-                else:
-                    yield self._im2col(
-                        source, plan.constant(np.full(channels, self.zero_point, self.dtype)), matrix, first=band.start,
-                        end=band.stop, channels=channels, pixel_bytes=pixel_bytes, matrix_stride=row_bytes,
-                        **self.geometry_sizes(),
-                    )  # fmt: skip
-                skipped = group * self.slots[0].size
-                yield gemm(
-                    matrix, weights.matrix + skipped * self.steps * self.dot.depth * gemm.weight.itemsize,
-                    weights.bias + 4 * skipped, plan.constant(self._tables[group]),
-                    out + (band.start * self.outputs + group * columns) * out_bytes, rows=len(band),
-                    chunk=chunk if len(band) >= 2 * chunk else len(band), steps=self.steps, columns=columns,
-                    first_block=blocks.start, end_block=blocks.stop, x_stride=stride,
-                    out_stride=self.outputs * out_bytes,
-                )  # fmt: skip
-
-    @cached_property
-    def _im2col(self) -> Im2col:
-        channels, (_, columns) = self.inputs // self.groups, self.geometry.spans
-        tap, row = (Run.of(self.isa, self.dtype, self.dot.operand, taps * channels) for taps in (1, columns.kernel))
-        return Im2col(self.isa, tap, row if self.groups == 1 and columns.reach == columns.kernel else None)

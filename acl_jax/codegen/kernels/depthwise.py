@@ -212,17 +212,14 @@ class Depthwise(Layer):
         return w.reshape(height, width, 1, self.outputs), bias.reshape(-1)[channels]
 
     def band(self, plan: Planner, x: Address, out: Address, weights: Weights, rows: range) -> Iterator[Call]:
-        tile, (down, across) = self.tile, self.patches
+        tile, (down, across), (vertical, columns) = self.tile, self.patches, self.geometry.spans
         yield tile(
-            x, *weights, plan.constant(self._table), plan.constant(self._zeros),
+            x, *weights, plan.constant(self._table), self.zeros(plan, columns.size),
             plan.scratch("sources", down * across * tile.patch[0] * tile.table_row_bytes), out, first_row=rows.start,
-            end_row=rows.stop, channels=self.outputs, patches_y=down, patches_x=across, **self.geometry_sizes(),
+            end_row=rows.stop, channels=self.outputs, patches_y=down, patches_x=across, height=vertical.size,
+            width=columns.size, out_height=vertical.output, out_width=columns.output, stride_y=vertical.stride,
+            dilation_y=vertical.dilation, top=vertical.before, left=columns.before,
         )  # fmt: skip
-
-    @cached_property
-    def _zeros(self) -> np.ndarray:
-        """As long as a row of the image. Rounding that up lets layers share it."""
-        return np.full(1 << (self.geometry.size[1] * self.inputs - 1).bit_length(), self.zero_point, self.dtype)
 
     @cached_property
     def _table(self) -> np.ndarray:

@@ -79,15 +79,9 @@ class Layer(ABC):
         stop = min(max(last * span.stride - span.before + span.reach, 0), span.size)
         return range(first_sample * span.size + start, last_sample * span.size + stop)
 
-    def geometry_sizes(self) -> dict[str, int]:
-        """As kernels take them."""
-        rows, columns = self.geometry.spans
-        return {
-            "height": rows.size, "out_height": rows.output, "stride_y": rows.stride, "dilation_y": rows.dilation,
-            "kernel_y": rows.kernel, "top": rows.before, "width": columns.size, "out_width": columns.output,
-            "stride_x": columns.stride, "dilation_x": columns.dilation, "kernel_x": columns.kernel,
-            "left": columns.before,
-        }  # fmt: skip
+    def zeros(self, plan: Planner, pixels: int) -> Address:
+        """At least this many pixels of real zeros. Rounding that up lets layers share them."""
+        return plan.constant(np.full(1 << (pixels * self.inputs - 1).bit_length(), self.zero_point, self.dtype))
 
     @abstractmethod
     def pack(self, w: Array, bias: Array) -> tuple[Array, Array]:

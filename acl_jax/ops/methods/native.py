@@ -36,6 +36,7 @@ from acl_jax.ops.weighted import WeightedLayer
 UNBOUNDED = (-math.inf, math.inf)
 
 _MOST_PHASES = 64
+_MOST_PADDED, _SMALL_IMAGE = 16, 2**14
 
 
 @dataclass(frozen=True)
@@ -217,7 +218,17 @@ def _why_not(layer: WeightedLayer, target: Target) -> str | None:
         return "it has no float64 kernels"
     if isinstance(layer, TransposedConvolution) and math.prod(layer.upsampling) > _MOST_PHASES:
         return f"it needs the product of the strides to be at most {_MOST_PHASES}, got {layer.upsampling}"
+    if isinstance(layer, Convolution | TransposedConvolution) and _is_mostly_padding(layer.geometry):
+        return "its padded image would be mostly padding"
     return None
+
+
+def _is_mostly_padding(geometry: Geometry) -> bool:
+    """Such that a band of it could need far more memory than the layer's operands."""
+    operands = math.prod(geometry.size) + math.prod(geometry.output) + math.prod(geometry.kernel)
+    return math.prod(max(span.padded, span.size) for span in geometry.spans) > max(
+        _MOST_PADDED * operands, _SMALL_IMAGE
+    )
 
 
 @lru_cache(1024)
