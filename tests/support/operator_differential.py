@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import jax
+import numpy as np
 
 import acl_jax as acl
 from acl_jax.tflite.importer import to_graph
