@@ -64,19 +64,19 @@ def _write_handler(b: Builder) -> None:
 
         counts = [b.load(frame, at=start) for start in (_FRAME_OPERANDS, _FRAME_RESULTS)]
         operands, results = (b.load(frame, at=start + _LIST_ARRAY) for start in (_FRAME_OPERANDS, _FRAME_RESULTS))
-        regions = b.value(f"alloca i64, {counts[0] + counts[1]}", np.int64)
-        regions = b.value(f"ptrtoint ptr {regions.name} to i64", np.int64)
-        for buffers, count, first in ((operands, counts[0], regions), (results, counts[1], regions + counts[0] * 8)):
-            with b.loop(0, count) as index:
-                b.store(first, b.load(b.load(buffers, at=index * 8), at=_BUFFER_DATA), at=index * 8)
+        buffers = b.stack((counts[0] + counts[1]) * 8)
+        for part, count, first in ((operands, counts[0], buffers), (results, counts[1], buffers + counts[0] * 8)):
+            with b.loop(0, count * 8, 8) as at:
+                b.store(first, b.load(part, at=at), at=at)
 
-        schedule = b.load(regions)
+        schedule = b.load(b.load(operands), at=_BUFFER_DATA)
         with b.loop(0, header(b, schedule, "kernel_count"), may_be_empty=True) as index:
             key = b.load(schedule + header(b, schedule, "kernels"), at=index * 8)
             with b.when(b.call(b.load(b.shared_word("acl_finder")), key).equals(0)):
                 b.leave(_error(b, frame, b.load(b.shared_word("acl_not_loaded"))))
         samples = b.load(b.load(b.load(operands, at=8), at=_BUFFER_DIMENSIONS))
-        b.call(b.load(b.shared_word("acl_runner")), regions, samples, 0, header(b, schedule, "phase_count"))
+        run, phases = b.load(b.shared_word("acl_runner")), header(b, schedule, "phase_count")
+        b.call(run, buffers, counts[0] + counts[1], _BUFFER_DATA, samples, 0, phases)
 
 
 def _error(b: Builder, frame: Value, message: Value) -> Value:

@@ -1,11 +1,11 @@
 """A generated function of a batch, to call under JAX's transformations or straight from NumPy."""
 
-import ctypes
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
+from operator import attrgetter
 from timeit import timeit
 from typing import NamedTuple
 
@@ -20,9 +20,14 @@ from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.runtime import MAX_THREADS, Runtime
 from acl_jax.codegen.schedule import ALIGNMENT, Address, Buffer, Memory, Planner, Schedule, aligned_empty
 from acl_jax.core.host import Target
+from acl_jax.core.layout import joined_shape
 
 _TILE_BYTES = 2**18  # The workspace of the samples that a thread takes at once should stay in its cache.
 _LEAST_BALANCE = 0.85  # Threads take whole samples if that keeps them this busy.
+
+# Asking for each array's address would cost more than a small model, so the code reads them as C extensions do.
+_TUPLE_ITEMS, _ARRAY_DATA = tuple.__basicsize__, object.__basicsize__
+_nbytes = attrgetter("nbytes")
 
 # Adds phases to the planner, given the addresses of the inputs, the weights and the outputs.
 Describe = Callable[[Planner, Sequence[Address], Sequence[Address], Sequence[Address]], None]
@@ -132,29 +137,26 @@ class BoundFunction:
         self._schedule, self._samples, self._run = function.schedule(max(samples, 1)), samples, _runtime().run
         self._weights = [np.ascontiguousarray(array) for array in weights]
         self._input_bytes = [samples * item.size for item in function.inputs]
-        self._outputs = [((samples, *shape), dtype) for shape, dtype in function.outputs]
-        regions = [self._schedule.words.ctypes.data, *self._input_bytes, *(w.ctypes.data for w in self._weights)]
-        self._first_output = len(regions)
-        self._regions = (ctypes.c_int64 * (len(regions) + len(self._outputs) + 1))(*regions)
+        self._shapes = [joined_shape(item.shape, samples) for item in function.outputs]
+        self._dtypes = [item.dtype for item in function.outputs]
+        self._phases = 0, len(self._schedule.labels)
 
-    def __call__(self, inputs: Sequence[ArrayLike], phases: range | None = None) -> list[np.ndarray]:
-        """Each input has the samples' bytes in turn, whatever its shape."""
-        regions = type(self._regions).from_buffer_copy(self._regions)
-        arrays = [np.ascontiguousarray(x) for x in inputs]
-        if [array.nbytes for array in arrays] != self._input_bytes:
+    def __call__(self, inputs: Iterable[ArrayLike], phases: tuple[int, int] | None = None) -> list[np.ndarray]:
+        """In the inputs and the outputs, the samples are joined along the first axis."""
+        schedule, arrays = self._schedule, [*map(np.ascontiguousarray, inputs)]
+        if [*map(_nbytes, arrays)] != self._input_bytes:
             raise TypeError(f"a generated kernel takes {self._input_bytes} bytes, got {[x.shape for x in arrays]}")
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
-        regions[1 : 1 + len(arrays)] = [array.ctypes.data for array in arrays]
-        regions[self._first_output : -1] = [array.ctypes.data for array in outputs]
-        regions[-1] = _workspace.address(self._schedule.workspace_bytes)
-        first, end = (0, len(self._schedule.labels)) if phases is None else (phases.start, phases.stop)
-        self._run(ctypes.addressof(regions), self._samples, first, end)
+        if len(workspace := _workspace.memory) < schedule.workspace_bytes:
+            workspace = _workspace.memory = aligned_empty(schedule.workspace_bytes)
+        outputs = [*map(np.empty, self._shapes, self._dtypes)]
+        buffers = (schedule.words, *arrays, *self._weights, *outputs, workspace)
+        self._run(id(buffers) + _TUPLE_ITEMS, len(buffers), _ARRAY_DATA, self._samples, *(phases or self._phases))
         return outputs
 
     def profile(self, inputs: Sequence[np.ndarray], calls: int) -> Counter[int]:
         """The seconds that one sample spends in the phases of each label: medians, less the cost of an empty call."""
         labels = self._schedule.labels
-        parts = [range(phase, phase + 1) for phase in range(len(labels))] + [range(0)]
+        parts = [(phase, phase + 1) for phase in range(len(labels))] + [(0, 0)]
         times = [[timeit(partial(self, inputs, part), number=1) for part in parts] for _ in range(calls)]
         *medians, empty = np.median(times, axis=0)
         totals: Counter[int] = Counter()
@@ -166,13 +168,7 @@ class BoundFunction:
 class _Workspace(threading.local):
     """Each calling thread keeps one, as large as its largest call has needed, since fresh pages are slow to touch."""
 
-    size, start = -1, 0
-
-    def address(self, size: int) -> int:
-        if size > self.size:
-            self.memory = aligned_empty(size)
-            self.size, self.start = size, self.memory.ctypes.data
-        return self.start
+    memory = np.empty(0, np.uint8)
 
 
 _workspace = _Workspace()

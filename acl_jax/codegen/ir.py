@@ -256,9 +256,13 @@ class Builder:
         variable.set(value)
         return variable
 
-    def stack(self, size: int) -> Value:
+    def stack(self, size: Number) -> Value:
         """The address of `size` bytes that last until the function returns."""
-        return self.value(f"ptrtoint ptr {self._slot(f'[{size} x i8], align 16')} to i64", np.int64)
+        if isinstance(size, Value):
+            slot = self.value(f"alloca i8, {size}, align 16", np.int64).name
+        else:
+            slot = self._slot(f"[{size} x i8], align 16")
+        return self.value(f"ptrtoint ptr {slot} to i64", np.int64)
 
     def shared_word(self, name: str) -> Value:
         """The address of an int64 that belongs to the module."""

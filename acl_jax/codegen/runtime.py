@@ -39,7 +39,11 @@ _REGIONS, _SAMPLES, _FIRST_TASK = 0, 8, 16
 
 
 class Runtime:
-    """`run(regions, samples, first_phase, end_phase)` takes the address of the regions' addresses."""
+    """`run(buffers, count, data_offset, samples, first_phase, end_phase)` runs a schedule.
+
+    `buffers` is the address of `count` pointers, one for each region, to structures that have the address of their data
+    at `data_offset`. XLA's buffers and NumPy's arrays are both such structures.
+    """
 
     def __init__(self) -> None:
         machine_code.load("runtime", PORTABLE, lambda b: _Writer(b).write())
@@ -48,7 +52,7 @@ class Runtime:
         self._kernels = self._board[_KERNELS // 8 :].reshape(-1, 2)
         self._loaded: set[Microkernel] = set()
         ctypes.c_int64.from_address(machine_code.address_of("acl_board")).value = self._board.ctypes.data
-        self.run = _function("acl_run", 4)
+        self.run = _function("acl_run", 6)
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
@@ -114,7 +118,7 @@ class _Writer:
             ("acl_take_tasks", 2, self.take_tasks),
             ("acl_share", 3, self.share),
             ("acl_help", 1, self.help),
-            ("acl_run", 4, self.run),
+            ("acl_run", 6, self.run),
         ):
             with self.b.function(name, arity) as arguments:
                 self.board = self.b.load(self.b.shared_word("acl_board"))
@@ -207,8 +211,13 @@ class _Writer:
                     leave_if(b.constant(1, np.bool_))  # The caller may have taken that work, but more will follow.
             b.call("acl_take_tasks", thread, (self._read(seat + _OFFER) >> 32).at_least(1))
 
-    def run(self, regions: Value, samples: Value, first_phase: Value, end_phase: Value) -> None:
+    def run(
+        self, buffers: Value, count: Value, data_offset: Value, samples: Value, first_phase: Value, end_phase: Value
+    ) -> None:
         b = self.b
+        regions = b.stack(count * 8)
+        with b.loop(0, count * 8, 8) as at:
+            b.store(regions, b.load(b.load(buffers, at=at), at=data_offset), at=at)
         job, schedule = b.stack(24), b.load(regions)
         b.store(job, regions, at=_REGIONS)
         b.store(job, samples, at=_SAMPLES)

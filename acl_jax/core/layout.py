@@ -129,3 +129,8 @@ def moves_data(shape: Sequence[int], axes: Sequence[int]) -> bool:
     """Whether a transposition changes the order of the elements, and not just the places of axes of length 1."""
     long_axes = [axis for axis in axes if shape[axis] != 1]
     return long_axes != sorted(long_axes)
+
+
+def joined_shape(shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
+    """That of this many tensors joined along their first axis. Scalars make a vector."""
+    return shape if samples == 1 else (samples * shape[0], *shape[1:]) if shape else (samples,)

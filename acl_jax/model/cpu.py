@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from jax.dtypes import canonicalize_dtype
 
 from acl_jax.core.tensor import settled
-from acl_jax.model.program import Program, joined_shape
+from acl_jax.model.program import Program
 
 Runner = Callable[[Sequence[Any]], tuple[jax.Array, ...]]
 
@@ -53,14 +52,19 @@ class GeneratedRunner:
         (segment,), graph, weights = self._program.segments, self._program.graph, self._program.weights
         function = segment.function.bind(segment.weights(weights["constants"], weights["packed"]), samples)
         sources = [graph.inputs.index(tensor) for tensor in segment.inputs]
-        outputs = [(segment.outputs.index(t), joined_shape(graph.tensors[t].shape, samples)) for t in graph.outputs]
-        positions = [index for index, t in enumerate(segment.outputs) if graph.tensors[t].dtype == np.int64]
+        results = [segment.outputs.index(tensor) for tensor in graph.outputs]
+        is_index = [graph.tensors[tensor].dtype == np.int64 for tensor in graph.outputs]
+        if (segment.inputs, segment.outputs) == ([*graph.inputs], [*graph.outputs]) and not any(is_index):
+            return lambda inputs: _as_jax_arrays(function(inputs))
 
         def run(inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
-            results = function([inputs[index] for index in sources])
-            for index in positions:
-                results[index] = results[index].astype(canonicalize_dtype(np.int64), copy=False)
-            return _as_jax_arrays([results[index].reshape(shape) for index, shape in outputs])
+            outputs = map(function([inputs[index] for index in sources]).__getitem__, results)
+            return _as_jax_arrays(
+                [
+                    y.astype(canonicalize_dtype(np.int64)) if wide else y
+                    for y, wide in zip(outputs, is_index, strict=True)
+                ]
+            )
 
         return run
 
@@ -90,9 +94,11 @@ class TiledRunner:
 
 
 def _as_jax_arrays(arrays: Sequence[np.ndarray]) -> tuple[jax.Array, ...]:
-    with suppress(jax.errors.JaxRuntimeError, ValueError):  # Lifting the guard every time would double the cost.
-        if isinstance((results := _identity(*arrays))[0], jax.Array):
+    try:
+        if type((results := _identity(*arrays))[0]) is not np.ndarray:
             return results
+    except (jax.errors.JaxRuntimeError, ValueError):  # Lifting the guard every time would double the cost.
+        pass
     with within_the_host(), jax.disable_jit(False):
         return _identity(*arrays)
 

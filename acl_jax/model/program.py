@@ -1,6 +1,5 @@
 """A graph as one pure function of its packed weights and a batch of inputs."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
@@ -15,6 +14,7 @@ from acl_jax.backends import BACKENDS
 from acl_jax.backends.cpu import Form, form_of
 from acl_jax.codegen.host import host_target
 from acl_jax.core.host import Target
+from acl_jax.core.layout import joined_shape
 from acl_jax.core.primitives import by_platform
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kernel import Kernel
@@ -206,11 +206,6 @@ class Program:
 
         mapped = jax.vmap(run, in_axes=[0 if flag else None for flag in varies])
         return map(_join, mapped(*map(split, tensors, operands)))
-
-
-def joined_shape(shape: tuple[int, ...], samples: Any) -> tuple[int, ...]:
-    """That of this many samples' tensors."""
-    return shape if samples == 1 else (samples * math.prod(shape[:1]), *shape[1:])
 
 
 def _join(stacked: Any) -> Any:

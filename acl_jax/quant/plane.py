@@ -34,17 +34,27 @@ class Plane:
         for bits in (23, 22, 21, 20):
             if (sum(map(abs, slopes)) * limits.max + 256) * 2**bits >= 2**33:
                 continue  # Far beyond int32, whatever c is.
-            for errors in product(_NEARBY, repeat=2):
-                a, b = (round(slope * 2**bits) + error for slope, error in zip(slopes, errors, strict=True))
-                linear = x * a + y * b
-                # Each entry bounds c on both sides, unless the clamp may have acted on it.
-                gaps = (table << bits) - linear
-                c = int(gaps[table > low].max(initial=-(2**40)))
-                fits = c < gaps[table < high].min(initial=2**40) + 2**bits
-                if fits and max(abs(a), abs(b), abs(c), np.abs(linear + c).max()) < 2**31:
-                    return cls(a, b, c, bits, (low, high), dtype)
+            a, b = (round(slope * 2**bits) for slope in slopes)
+            # Each entry bounds c on both sides, unless the clamp may have acted on it.
+            gaps = (table << bits) - (x * a + y * b)
+            floors, ceilings = _near_the_top(gaps, table > low, limits), _near_the_top(-gaps, table < high, limits)
+            for a_error, b_error in product(_NEARBY, repeat=2):
+                c = int((floors @ [1, -a_error, -b_error]).max(initial=-(2**40)))
+                fits = c < 2**bits - (ceilings @ [1, a_error, b_error]).max(initial=-(2**40))
+                plane = cls(a + a_error, b + b_error, c, bits, (low, high), dtype)
+                corners = (plane.a * p + plane.b * q + c for p, q in product((limits.min, limits.max), repeat=2))
+                if fits and max(map(abs, (plane.a, plane.b, c, *corners))) < 2**31:
+                    return plane
         return None
 
     def __call__(self, x: Any, y: Any) -> Any:
         total = x.astype(np.int32) * self.a + y.astype(np.int32) * self.b + self.c
         return (total >> self.bits).clip(*self.clamp).astype(self.dtype)
+
+
+def _near_the_top(values: np.ndarray, counts: np.ndarray, limits: np.iinfo) -> np.ndarray:
+    """Rows of (value, x, y) for those that count, and could be the largest once the slopes have moved a little."""
+    reach = 4 * max(_NEARBY) * (limits.max + 1)
+    places = np.flatnonzero(counts & (values >= values[counts].max(initial=-(2**62)) - reach))
+    x, y = np.divmod(places, len(values))
+    return np.stack([values.ravel()[places], x + limits.min, y + limits.min], axis=1)
