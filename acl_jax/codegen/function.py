@@ -12,10 +12,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from numpy.typing import ArrayLike
 
 from acl_jax.codegen import ffi
+from acl_jax.codegen.batching import over_samples
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.runtime import MAX_THREADS, Runtime
 from acl_jax.codegen.schedule import ALIGNMENT, Address, Buffer, Memory, Planner, Schedule, aligned_empty
@@ -58,33 +58,17 @@ class Function:
 
     def __call__(self, inputs: Sequence[jax.Array], weights: Sequence[jax.Array]) -> list[jax.Array]:
         """As one FFI call. It has no derivative."""
+        return over_samples(self._call)(list(inputs), list(weights))
 
-        @jax.custom_batching.custom_vmap
-        def call(inputs: list[jax.Array], weights: list[jax.Array]) -> list[jax.Array]:
-            samples = self._count_samples(inputs, weights)
-            results = [jax.ShapeDtypeStruct((samples, *shape), dtype) for shape, dtype in self.outputs]
-            if not samples:
-                return [jnp.zeros(result.shape, result.dtype) for result in results]
-            schedule = self.schedule(samples)
-            workspace = jax.ShapeDtypeStruct((schedule.workspace_bytes // ALIGNMENT + 1, ALIGNMENT), np.uint8)
-            handler = jax.ffi.ffi_call(_handler_name(), [*results, workspace])
-            return list(handler(schedule.words, *inputs, *weights)[:-1])
-
-        @call.def_vmap
-        def mapped(size: int, batched: list, inputs: list, weights: list) -> tuple[list[jax.Array], list[bool]]:
-            inputs_vary, weights_vary = batched
-            inputs = [x if varies else lax.broadcast(x, [size]) for x, varies in zip(inputs, inputs_vary, strict=True)]
-            if any(weights_vary):
-
-                def one(index: jax.Array) -> list[jax.Array]:
-                    own = [w[index] if varies else w for w, varies in zip(weights, weights_vary, strict=True)]
-                    return call([x[index] for x in inputs], own)
-
-                return lax.map(one, jnp.arange(size)), [True] * len(self.outputs)
-            results = call([lax.collapse(x, 0, 2) for x in inputs], weights)
-            return [y.reshape(*inputs[0].shape[:2], *y.shape[1:]) for y in results], [True] * len(results)
-
-        return call(list(inputs), list(weights))
+    def _call(self, inputs: list[jax.Array], weights: list[jax.Array]) -> list[jax.Array]:
+        samples = self._count_samples(inputs, weights)
+        results = [jax.ShapeDtypeStruct((samples, *shape), dtype) for shape, dtype in self.outputs]
+        if not samples:
+            return [jnp.zeros(result.shape, result.dtype) for result in results]
+        schedule = self.schedule(samples)
+        workspace = jax.ShapeDtypeStruct((schedule.workspace_bytes // ALIGNMENT + 1, ALIGNMENT), np.uint8)
+        handler = jax.ffi.ffi_call(_handler_name(), [*results, workspace])
+        return list(handler(schedule.words, *inputs, *weights)[:-1])
 
     def bind(self, weights: Sequence[np.ndarray], samples: int) -> "BoundFunction":
         self._count_samples((), weights)

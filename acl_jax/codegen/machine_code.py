@@ -53,21 +53,30 @@ def compile_module(module: Builder, isa: Isa, triple: str | None = None, *, asse
 
 def load(description: str, isa: Isa, write: Callable[[Builder], None]) -> None:
     """Link the module that `write` makes into this process, for good. `description` must determine its contents."""
-    key = hashlib.sha256(f"{generator_version()} {isa} {description}".encode()).hexdigest()
-    path = (folder := cache_folder()) and folder / "kernels" / f"{key}.o"
-    code = _read(path, key) if path else None
-    if code is None:
+
+    def make() -> bytes:
         write(module := Builder())
-        code = compile_module(module, isa)
-        if path:
-            _write(path, key, code)
-    link(code)
+        return compile_module(module, isa)
+
+    link(cached(f"{isa} {description}", make))
 
 
 def link(code: bytes) -> None:
     with _linking:
         _engine().add_object_file(llvm().ObjectFileRef.from_data(code))
         _engine().finalize_object()
+
+
+def cached(description: str, make: Callable[[], bytes]) -> bytes:
+    """The code that `make` gives, from the disk if it has been made before. `description` must determine it."""
+    key = hashlib.sha256(f"{generator_version()} {description}".encode()).hexdigest()
+    path = (folder := cache_folder()) and folder / "kernels" / f"{key}.o"
+    code = _read(path, key) if path else None
+    if code is None:
+        code = make()
+        if path:
+            _write(path, key, code)
+    return code
 
 
 def address_of(symbol: str) -> int:

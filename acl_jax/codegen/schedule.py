@@ -175,7 +175,7 @@ class Planner:
             list(dict.fromkeys(at.buffer for task in phase.tasks for call in task for at in call.addresses))
             for phase in self.phases
         ]
-        arena, arena_bytes = _place_in_arena(uses)
+        arena, arena_bytes = place_in_arena(uses)
         scratch, scratch_bytes = _place_in_scratch(uses)
         tasks = [task for phase in self.phases for task in phase.tasks]
         kernels = tuple(dict.fromkeys(call.kernel for task in tasks for call in task))
@@ -211,7 +211,7 @@ class Planner:
         return Schedule(aligned_copy(encoded), kernels, workspace_bytes, threads, tuple(p.label for p in self.phases))
 
 
-def _place_in_arena(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
+def place_in_arena(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
     """Each buffer, when it is first used, takes the lowest gap that the live ones leave."""
     last_use = {buffer: phase for phase, buffers in enumerate(uses) for buffer in buffers}
     starts: dict[Buffer, int] = {}
