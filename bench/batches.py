@@ -1,14 +1,9 @@
-"""MobileNetV2 int8 on a CPU: time and memory as the batch grows, programs compiled, and the command's cache.
+"""MobileNetV2 int8 on a CPU: time and memory as the batch grows.
 
 python -m bench.batches
 """
 
-import os
 import re
-import subprocess
-import sys
-import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +15,6 @@ from acl_jax.workflows.timing import noise
 from bench.timing import DATA, machine, print_table, race
 
 MODEL = DATA / "models/mobilenet_v2_1.0_224_int8.tflite"
-PHOTO = DATA / "models/photos/chelsea.png"
 
 
 def megabytes(field: str) -> float:
@@ -46,36 +40,6 @@ def growth() -> None:
     print(f"\nPeak memory beyond the inputs: {peak - before:.0f} MB, of which {compiled - before:.0f} MB by batch 32.")
 
 
-def programs(path: Path) -> None:
-    compilations = []
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, *_, **__: compilations.append(event) if event.endswith("backend_compile_duration") else None
-    )
-    model = acl.load(path)
-    sizes = [*range(1, 41), *range(100, 1100, 100)]
-    for size in sizes:
-        model(*noise(model.inputs, size))
-    print(f"{path.stem}: {len(sizes)} batch sizes compile {len(compilations)} programs.")
-
-
-def cache() -> None:
-    command = [sys.executable, "-m", "acl_jax", "run", str(MODEL), str(PHOTO)]
-
-    def seconds(folder: str) -> float:
-        start = time.perf_counter()
-        subprocess.run(command, env=os.environ | {"XDG_CACHE_HOME": folder}, check=True, capture_output=True)
-        return time.perf_counter() - start
-
-    pairs = []
-    for _ in range(5):
-        with tempfile.TemporaryDirectory() as folder:
-            pairs.append([seconds(folder), seconds(folder)])
-    cold, warm = np.median(pairs, axis=0)
-    print(f"acl-jax run: {cold:.2f} s cold, {warm:.2f} s warm ({warm / cold:.0%}).")
-
-
 if __name__ == "__main__":
     print(f"{machine()}\n")
     growth()
-    programs(DATA / "models/mlperf_ad_int8.tflite")  # Its tiles come in every size.
-    cache()

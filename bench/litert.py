@@ -9,7 +9,6 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from bench.timing import CORES
 
 REFERENCE = OpResolverType.BUILTIN_REF
-OPTIMISED = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 XNNPACK = OpResolverType.AUTO
 
 Runner = Callable[[np.ndarray], np.ndarray]
@@ -28,7 +27,24 @@ def interpreter(model: bytes, kernels: OpResolverType, *, threads: int = CORES, 
         runtime.invoke()
         return runtime.get_tensor(result["index"])
 
-    return lambda x: np.concatenate([invoke(x[start : start + batch]) for start in range(0, len(x), batch)])
+    def run(x: np.ndarray) -> np.ndarray:
+        if len(x) == batch:
+            return invoke(x)
+        return np.concatenate([invoke(x[start : start + batch]) for start in range(0, len(x), batch)])
+
+    return run
+
+
+def can_resize(model: bytes) -> bool:
+    """Whether a batch of two gives two outputs. Many files have a batch of 1 written into a RESHAPE."""
+    runtime = Interpreter(model_content=model, experimental_op_resolver_type=REFERENCE)
+    source = runtime.get_input_details()[0]
+    runtime.resize_tensor_input(source["index"], [2, *source["shape"][1:]])
+    try:
+        runtime.allocate_tensors()
+    except RuntimeError:
+        return False
+    return bool(runtime.get_output_details()[0]["shape"][0] == 2)
 
 
 def interpreter_a_core(model: bytes, *, batch: int = 1) -> Runner:

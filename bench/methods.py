@@ -18,8 +18,8 @@ import acl_jax as acl
 from bench.shapes import NETWORKS, Shape
 from bench.timing import machine, print_table, race
 
-DENSE = ("gemm", "direct", "winograd", "mosaic", "xla")
-DEPTHWISE = ("shifted", "clamped", "optimized3x3", "generic3x3", "mosaic", "xla")
+DENSE = ("gemm", "direct", "winograd", "native", "xla")
+DEPTHWISE = ("shifted", "clamped", "optimized3x3", "generic3x3", "native", "xla")
 
 
 def operands(shape: Shape, batch: int, dtype: str) -> tuple[acl.Tensor, acl.Tensor, dict[str, Any]]:
@@ -76,8 +76,6 @@ def main() -> None:
     for network in args.network or NETWORKS:
         for depthwise, methods in ((False, DENSE), (True, DEPTHWISE)):
             shapes = {shape: count for shape, count in NETWORKS[network].items() if shape.depthwise == depthwise}
-            if jax.default_backend() != "gpu":
-                methods = tuple(method for method in methods if method != "mosaic")
             if shapes:
                 print()
                 print_table([network, "layers", "auto", *methods], rows(shapes, methods, args.batch, args.dtype))

@@ -1,12 +1,11 @@
-"""Whole networks on a CPU, beside LiteRT's reference, optimised and XNNPACK kernels.
+"""Whole networks on a CPU, beside LiteRT's reference kernels and the best way of running XNNPACK.
 
-python -m bench.networks [latency] [batch] [tiny] [--chart docs/latency.png]
+python -m bench.networks [8-bit] [float] [--batch 1 32] [--only NAME] [--chart docs/latency.png]
 """
 
 import argparse
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -14,112 +13,99 @@ from typing import Any
 
 import jax
 import numpy as np
-from matplotlib.figure import Figure
 
 import acl_jax as acl
-from acl_jax.workflows.timing import noise
-from bench import litert
-from bench.seeded_networks import resnet
-from bench.timing import DATA, machine, print_table, race
+from acl_jax.workflows.timing import median_seconds, noise
+from bench import litert, seeded_networks
+from bench.timing import CORES, DATA, machine, print_table, race
+
+SEEDED: dict[str, Callable[..., Any]] = {
+    "resnet18": partial(seeded_networks.resnet, 18),
+    "efficientnet_lite0": seeded_networks.efficientnet_lite,
+    "odd_channels": seeded_networks.odd_channels,
+}
 
 
-def shared(pattern: str) -> dict[str, bytes]:
-    return {path.stem: path.read_bytes() for path in sorted((DATA / "models").glob(f"{pattern}.tflite"))}
+def networks(kind: str, only: str) -> Iterator[tuple[str, bytes]]:
+    for path in sorted((DATA / "models").glob(f"*{only}*.tflite")):
+        if path.stem.endswith("int8") == (kind == "8-bit"):
+            yield path.stem, path.read_bytes()
+    dtype = np.int8 if kind == "8-bit" else np.float32
+    for name in (name for name in SEEDED if only in name):
+        with tempfile.TemporaryDirectory() as folder:
+            acl.save(acl.Model(SEEDED[name](dtype=dtype)), path := Path(folder, "model.tflite"))
+            yield f"{name}_{dtype.__name__}", path.read_bytes()
 
 
-def saved_resnet18() -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "resnet18.tflite")
-        acl.save(acl.Model(resnet(18)), path)
-        return path.read_bytes()
-
-
-def check(model: acl.Model, data: bytes, x: np.ndarray) -> None:
-    """The first and last samples have the reference kernels' bits."""
+def check(run: Callable[[np.ndarray], Any], reference: litert.Runner, x: np.ndarray) -> None:
+    """The first and last samples' first outputs: integers bit for bit, and floats to the rounding of long sums."""
     ends = sorted({0, len(x) - 1})
-    np.testing.assert_array_equal(np.asarray(model(x))[ends], litert.interpreter(data, litert.REFERENCE)(x[ends]))
+    ours, expected = np.asarray(jax.tree.leaves(run(x))[0]).reshape(len(x), -1)[ends], reference(x[ends])
+    slack = 1e-4 * np.abs(expected).max() if x.dtype.kind == ours.dtype.kind == "f" else 0
+    np.testing.assert_allclose(ours, expected.reshape(ours.shape), rtol=0, atol=slack)
 
 
-def latency(name: str, data: bytes) -> list[Any]:
-    start = time.perf_counter()
-    model = acl.load(data)
-    (x,) = noise(model.inputs)
-    jax.block_until_ready(model(x))
-    ready = time.perf_counter() - start
-    check(model, data, x)
-    kernels = {"reference": litert.REFERENCE, "optimised": litert.OPTIMISED, "xnnpack": litert.XNNPACK}
-    runners = {"ours": model} | {key: litert.interpreter(data, value) for key, value in kernels.items()}
-    ms = {
-        key: 1e3 * value
-        for key, value in race({key: partial(run, x) for key, run in runners.items()}, rounds=5).items()
-    }
-    return [name, ready, *ms.values(), ms["reference"] / ms["ours"], ms["ours"] / ms["xnnpack"]]
+def xnnpack_ways(data: bytes, samples: int) -> dict[str, litert.Runner]:
+    ways = {"one thread": litert.interpreter(data, litert.XNNPACK, threads=1)} if samples == 1 else {}
+    ways["threaded"] = litert.interpreter(data, litert.XNNPACK)
+    if samples > 1:
+        ways["one a core"] = litert.interpreter_a_core(data)
+        if litert.can_resize(data):
+            ways["threaded, resized"] = litert.interpreter(data, litert.XNNPACK, batch=samples)
+            ways["one a core, resized"] = litert.interpreter_a_core(data, batch=max(samples // CORES, 1))
+    return ways
 
 
-def throughput(name: str, data: bytes, *, samples: int, batches: Sequence[int]) -> list[Any]:
-    """XNNPACK gets the best of its ways, with its tensors resized to each of `batches`."""
-    model = acl.load(data)
+def measure(name: str, data: bytes, samples: int) -> list[Any]:
+    model, reference = acl.load(data), litert.interpreter(data, litert.REFERENCE)
     (x,) = noise(model.inputs, samples)
-    check(model, data, x)
-    runners: dict[str, Any] = {"ours": model}
-    for batch in batches:
-        runners[f"threaded, {batch} a call"] = litert.interpreter(data, litert.XNNPACK, batch=batch)
-        runners[f"one a core, {batch} a call"] = litert.interpreter_a_core(data, batch=batch)
-    seconds = race({key: partial(run, x) for key, run in runners.items()}, rounds=5)
-    ours, way = seconds.pop("ours"), min(seconds, key=seconds.__getitem__)
-    singly = min(taken for key, taken in seconds.items() if key.endswith(" 1 a call"))
-    times = [ours, singly, seconds[way]] if len(batches) > 1 else [ours, singly]
-    return [name, *(taken / samples * 1e6 for taken in times), way, ours / seconds[way]]
+    ours = {"plain": model, "jit": jax.jit(model)}
+    for run in ours.values():
+        check(run, reference, x)
+    seconds = race({key: partial(run, x) for key, run in (ours | xnnpack_ways(data, samples)).items()}, rounds=5)
+    plain, jitted = seconds.pop("plain"), seconds.pop("jit")
+    way = min(seconds, key=seconds.__getitem__)
+    times = [median_seconds(partial(reference, x[:1]), 0.1), *(t / samples for t in (plain, jitted, seconds[way]))]
+    return [name, *(1e3 * time for time in times), way, plain / seconds[way], jitted / seconds[way]]
 
 
-def report(title: str, header: Sequence[str], rows: Iterator[list[Any]]) -> list[list[Any]]:
-    print(f"\n{title}\n")
-    table = print_table([*header, "Ours / XNNPACK"], rows)
-    print(f"\nGeometric mean of the last column: {geometric_mean(row[-1] for row in table):.2f}")
-    return table
+def draw(rows: list[list[Any]], path: Path) -> None:
+    """Our speed and XNNPACK's as multiples of the reference kernels'."""
+    from matplotlib.figure import Figure
 
-
-def draw(latencies: list[list[Any]], path: Path) -> None:
-    """Each rival's speed as a multiple of the reference kernels'."""
-    figure = Figure(figsize=(8, 4.2), layout="constrained")
+    figure = Figure(figsize=(8, 5.5), layout="constrained")
     axes = figure.subplots()
-    bars = [
-        ("acl_jax (exact)", 2, "#1b6ca8"),
-        ("LiteRT XNNPACK (not exact)", 5, "#e08e45"),
-        ("LiteRT optimised (not exact)", 4, "#b0b0b0"),
-    ]
+    bars = [("acl_jax (exact)", 2, "#1b6ca8"), ("XNNPACK (not exact)", 4, "#e08e45")]
     for position, (label, column, colour) in enumerate(bars):
-        places = np.arange(len(latencies)) + 0.28 * (position - 1)
-        drawn = axes.barh(places, [row[3] / row[column] for row in latencies], 0.26, label=label, color=colour)
-        axes.bar_label(drawn, [f"{row[column]:.3g} ms" for row in latencies], padding=3, fontsize=8)
-    axes.set_yticks(range(len(latencies)), [row[0] for row in latencies])
+        places = np.arange(len(rows)) + 0.4 * (position - 0.5)
+        drawn = axes.barh(places, [row[1] / row[column] for row in rows], 0.38, label=label, color=colour)
+        axes.bar_label(drawn, [f"{row[column]:.3g} ms" for row in rows], padding=3, fontsize=8)
+    axes.set_yticks(range(len(rows)), [row[0] for row in rows])
     axes.set(xlabel="Times as fast as LiteRT's exact reference kernels, at batch 1", title=machine())
     axes.invert_yaxis()
-    axes.margins(x=0.12)
+    axes.margins(x=0.12, y=0.01)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["latency", "batch", "tiny"])
-    parser.add_argument("--chart", type=Path, help="where to draw the latencies")
+    parser.add_argument("kinds", nargs="*", default=["8-bit", "float"])
+    parser.add_argument("--batch", type=int, nargs="+", default=[1, 32])
+    parser.add_argument("--only", default="", help="a part of the networks' names")
+    parser.add_argument("--chart", type=Path, help="where to draw the 8-bit networks at batch 1")
     arguments = parser.parse_args()
     print(machine())
-    networks = shared("mobilenet*") | {"resnet18_int8": saved_resnet18()}
-    if "latency" in arguments.parts:
-        header = ["Model", "Load and compile, s", "Ours, ms", "Reference", "Optimised", "XNNPACK", "Reference / ours"]
-        latencies = report("Batch 1", header, (latency(*item) for item in networks.items()))
-        if arguments.chart:
-            draw(latencies, arguments.chart)
-    if "batch" in arguments.parts:
-        header = ["Model", "Ours, µs a sample", "XNNPACK", "XNNPACK's best way"]
-        report("Batch 32", header, (throughput(*item, samples=32, batches=[1]) for item in networks.items()))
-    if "tiny" in arguments.parts:
-        rows = (throughput(*item, samples=1024, batches=[1, 16, 256]) for item in shared("mlperf*int8").items())
-        header = ["Model", "Ours, µs a sample", "XNNPACK, as the file is", "XNNPACK, resized", "XNNPACK's best way"]
-        report("MLPerf Tiny at batch 1,024", header, rows)
+    header = ["Network", "Reference", "Ours", "Under jit", "XNNPACK", "Its best way", "Ours / XNNPACK", "Under jit"]
+    for kind in arguments.kinds:
+        for samples in arguments.batch:
+            print(f"\n{kind}, batch {samples}, in ms a sample\n")
+            rows = print_table(header, (measure(*item, samples) for item in networks(kind, arguments.only)))
+            means = [geometric_mean([row[column] for row in rows] or [1]) for column in (-2, -1)]
+            print("\nGeometric means: {:.2f}, and under jit {:.2f}".format(*means))
+            if arguments.chart and (kind, samples) == ("8-bit", 1):
+                draw(rows, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -23,5 +23,5 @@ def unfused(function: Callable[..., Any], *arrays: Any) -> Any:
 
 
 def written_out(x: Any) -> Any:
-    """An integer array, kept from fusing with its readers. On a CPU that costs a copy, which is far cheaper."""
-    return by_platform({"cpu": partial(unfused, lambda x: x), "default": lambda x: x}, x)
+    """`x`, kept from fusing with its readers. On a CPU that costs a copy, which is far cheaper."""
+    return by_platform({"cpu": partial(unfused, lambda x: x), "default": lax.optimization_barrier}, x)

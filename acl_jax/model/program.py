@@ -18,6 +18,7 @@ from acl_jax.core.layout import joined_shape
 from acl_jax.core.primitives import by_platform
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kernel import Kernel
+from acl_jax.kernels.unfused import written_out
 from acl_jax.model.segments import Segment
 from acl_jax.quant.rounding import Rounding
 
@@ -190,7 +191,7 @@ class Program:
                 results = self._run(node, self.kernels[position], values, packed.get(position), samples)
             for tensor, value in zip(node.outputs, results, strict=True):
                 # XLA would compute a tensor anew inside each of its readers.
-                values[tensor] = lax.optimization_barrier(value) if tensor in self._shared else value
+                values[tensor] = written_out(value) if tensor in self._shared else value
 
     def _run(self, node: Node, kernel: Kernel, values: dict[int, Any], packed: Any, samples: Any) -> Iterable[Any]:
         tensors = node.inputs if packed is None else node.inputs[: kernel.activations]

@@ -19,6 +19,9 @@ class Avx2(Isa):
             return super().dot(sums, x, w)
         return sums + sums.builder.intrinsic(f"x86.{_MULTIPLY_NAMES[self.vector_bytes]}", sums, x, w)
 
+    def pin(self, value: Value) -> Value:
+        return value.builder.value(f'call {value.type} asm sideeffect "", "=v,0"({value})', value.dtype, value.lanes)
+
     def narrow(self, a: Value, b: Value, dtype: np.dtype) -> Value:
         name = _PACK_NAMES[self.vector_bytes].format(_PACKS[dtype.name])
         return a.builder.intrinsic(f"x86.{name}", a.view(dtype), a, b)

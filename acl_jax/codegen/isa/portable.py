@@ -69,6 +69,10 @@ class Isa:
         a, b = (vector.clip(limits.min, limits.max).astype(dtype) for vector in (a, b))
         return a.shuffle(narrowed_order(a.lanes, 2 * dtype.itemsize), b)
 
+    def pin(self, value: Value) -> Value:
+        """`value`, computed where it is written. LLVM would regroup and reorder sums until it ran out of registers."""
+        return value
+
 
 def narrowed_order(lanes: int, itemsize: int) -> np.ndarray:
     """Where each lane of `Isa.narrow`'s result comes from: a segment of the first vector, one of the second, ..."""

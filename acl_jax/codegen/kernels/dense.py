@@ -59,7 +59,7 @@ class Gemm(Microkernel):
                 for source, row_sums in zip(sources, sums, strict=True):
                     operands = b.load(source, word, at=offset).splat(isa.lanes).view(dot.operand)
                     for total, factor in zip(row_sums, factors, strict=True):
-                        total.set(isa.dot(total.get(), operands, factor))
+                        total.set(isa.pin(isa.dot(total.get(), operands, factor)))
                 weights.add(self.vectors * vector_bytes)
                 step.add(8)
                 leave_if(step.get().equals(0))
@@ -76,8 +76,9 @@ class Gemm(Microkernel):
                     leave_if(row.get() + height > end)
                     sums, corner = multiply(own_w, own_bias, row.get(), height), own_out + row.get() * out_stride
                     self.stage.store(
-                        b, isa, sums, table=table, entries=entries, rows=[corner + out_stride * r for r in range(height)],
-                        width=self.width, channels=self.stage.best_channels(isa, self.vectors),
+                        b, isa, sums, table=table, entries=entries, width=self.width,
+                        rows=[corner + out_stride * r for r in range(height)],
+                        channels=self.stage.best_channels(isa, self.vectors),
                     )  # fmt: skip
                     row.add(height)
 
@@ -86,7 +87,8 @@ class Gemm(Microkernel):
 class PaddedRows(Microkernel):
     """Rows of an image in the type that the product multiplies, with zero points in the padding."""
 
-    run: Run
+    pixels: Run
+    padding: Run
 
     def emit(
         self, b: Builder, x: Value, zeros: Value, band: Value, *, first: Value, end: Value, height: Value,
@@ -95,14 +97,15 @@ class PaddedRows(Microkernel):
         """A row of the band has `before`, `inside` and `after` elements."""
         target = b.variable(band)
         with b.loop(first, end) as y:
-            for source, length in (
-                (zeros, before),
-                (y.is_index_of(height).choose(x + y * row_bytes, zeros), inside),
-                (zeros, after),
+            row = y.is_index_of(height).choose(x + y * row_bytes, zeros)
+            for run, source, length in (
+                (self.padding, zeros, before),
+                (self.pixels, row, inside),
+                (self.padding, zeros, after),
             ):
                 with b.when(length > 0):
-                    self.run.copy(b, source, target.get(), length)
-                    target.add(length * self.run.target.itemsize)
+                    run.copy(b, source, target.get(), length)
+                    target.add(length * run.target.itemsize)
 
 
 class Dense(Layer):
@@ -250,13 +253,15 @@ class Dense(Layer):
         before = min(max(columns.before, 0), self._width)
         inside = min(max(columns.size + min(columns.before, 0), 0), self._width - before)
         lengths = {"before": before, "inside": inside, "after": self._width - before - inside}
-        shortest = self.inputs * min(filter(None, lengths.values()))
-        kernel = PaddedRows(self.isa, Run.of(self.isa, self.dtype, operand, shortest, exact=False))
+        runs = (
+            Run.of(self.isa, self.dtype, operand, self.inputs * max(count, 1), exact=False) for count in (inside, 1)
+        )
+        kernel = PaddedRows(self.isa, *runs)
         corner = x + max(-columns.before, 0) * self.inputs * self.dtype.itemsize
         copies = [
             kernel(
-                corner + index * rows.size * self.input_row_bytes, self.zeros(plan, self._width), band + start, first=top,
-                end=end, height=rows.size, row_bytes=self.input_row_bytes,
+                corner + index * rows.size * self.input_row_bytes, self.zeros(plan, self._width), band + start,
+                first=top, end=end, height=rows.size, row_bytes=self.input_row_bytes,
                 **{name: count * self.inputs for name, count in lengths.items()},
             )
             for index, start, top, end in np.transpose([sample[firsts], starts[:-1], tops, ends]).tolist()

@@ -149,7 +149,8 @@ class DepthwiseTile(Microkernel):
                 for vector, (total, word) in enumerate(zip(totals, words, strict=True)):
                     at = (group * dot.depth + vector) * self.block * dot.weight.itemsize
                     factors = b.load(weights, dot.weight, self.block, at=at, anew=dot.depth > 1)
-                    total.set(self.isa.dot(total.get(), word, factors))
+                    added = self.isa.dot(total.get(), word, factors)
+                    total.set(self.isa.pin(added) if dot.depth > 1 else added)
 
     def _words(
         self, taps: Sequence[_Vector], shuffle: Callable[[_Vector, _Vector, np.ndarray], _Vector]

@@ -36,6 +36,7 @@ from acl_jax.ops.weighted import WeightedLayer
 UNBOUNDED = (-math.inf, math.inf)
 
 _MOST_PHASES = 64
+_LEAST_PRODUCT_MULTIPLIER = 16  # With this many outputs for each channel, a depthwise layer is a product for each.
 _MOST_PADDED, _SMALL_IMAGE = 16, 2**14
 
 
@@ -80,7 +81,7 @@ class NativeLayer:
             geometries = [_phase_geometry(phase, (height, width), size) for phase in self.phases]
         else:
             geometries = [whole.geometry if isinstance(whole, Convolution) else Geometry((1, 1), (1, 1))]
-        is_depthwise = groups == channels > 1
+        is_depthwise = groups == channels > 1 and whole.output_channels < _LEAST_PRODUCT_MULTIPLIER * channels
         kind = partial(
             Depthwise if is_depthwise else Dense,
             isa=ISAS[str(self.target.isa)],

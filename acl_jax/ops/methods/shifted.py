@@ -4,6 +4,7 @@ from typing import Any
 
 from acl_jax.core.host import Target
 from acl_jax.kernels.shifted import depthwise_shifted, sum_channels
+from acl_jax.kernels.unfused import written_out
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.recipe import Method, Recipe, Run, Step
 from acl_jax.ops.weighted import Packed
@@ -23,9 +24,9 @@ def _recipe(layer: Convolution, target: Target) -> Recipe:
         return layer.packed(taps, w, bias, zero_point)
 
     def shifted(run: Run) -> Any:
-        total = depthwise_shifted(
-            layer.widen(run.x.array), run.packed.weights, layer.geometry, layer.layout, zero_point
-        )
+        # Fused into the next such layer, this one would be computed for each of its taps, and so on down a network.
+        x = written_out(run.x.array) if layer.is_integer else layer.widen(run.x.array)
+        total = depthwise_shifted(x, run.packed.weights, layer.geometry, layer.layout, zero_point)
         return layer.finish(sum_channels(total, layer.output_channels, layer.layout), run.packed, layer.layout)
 
     return Recipe((Step("shifted", shifted),), pack)
