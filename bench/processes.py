@@ -61,9 +61,7 @@ def sharing(cache: str) -> None:
     alone, together = (median(times) for times in zip(*([seconds(1), seconds(2)] for _ in range(ROUNDS)), strict=True))
     for worker in workers:
         worker.communicate()
-    print(
-        f"A call takes {alone * 1e3:.2f} ms alone, and {together * 1e3:.2f} ms beside another process: {together / alone:.2f}\n"
-    )
+    print(f"A call takes {alone * 1e3:.2f} ms alone, and {together / alone:.2f} times that beside another process.\n")
 
 
 def start_up(folder: Path, warm: str) -> list[float]:

@@ -127,10 +127,11 @@ def _float_route(call: LaxCall, target: Target) -> Route:
         is_pointwise = call.geometry.output == (1, 1)
         if is_pointwise or call.batch_group_count > 1:
             return Route("gemm_gradient", partial(gradients.dense_gradient, call, dtype))
-        return Route("xla", reason=_LAX_IS_FASTEST)
+        if not target.isa:
+            return Route("xla", reason=_LAX_IS_FASTEST)
     if call.batch_group_count > 1 or any(map(jax.export.is_symbolic_dim, call.shapes[1])):
         return Route("xla", reason="its groups or features run along the batch")
-    if call.feature_group_count == 1 and call.own_layout is None:
+    if call.feature_group_count == 1 and call.own_layout is None and not target.isa:
         return Route("xla", reason="it is dense, and neither channels-first nor channels-last")
     return _layer_route(call, dtype, target)
 

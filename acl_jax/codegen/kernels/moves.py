@@ -11,12 +11,13 @@ import numpy as np
 from acl_jax.codegen.ir import Builder, Value
 from acl_jax.codegen.isa.portable import Isa
 from acl_jax.codegen.kernels.stage import as_operand
-from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner
+from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner, split
 
 BYTE = np.dtype(np.uint8)
 
 _LOOPS = 3  # Of the kernel, around its run.
 _MOST_UNROLLED_PIECES = 4
+_STRIP = 32  # The rows that a transposition reads at a time, so that it finishes the cache lines that it starts.
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,35 @@ class Copy(Microkernel):
         return self(source, target, length=length, **sizes)
 
 
+@dataclass(frozen=True)
+class Transpose(Microkernel):
+    """Matrices, in square tiles that are turned in registers. Strides are in bytes."""
+
+    dtype: np.dtype
+    tile: int
+
+    def emit(
+        self, b: Builder, source: Value, target: Value, *, count: Value, source_matrix: Value, target_matrix: Value,
+        rows: Value, source_row: Value, columns: Value, target_row: Value,
+    ) -> None:  # fmt: skip
+        size, half = self.dtype.itemsize, self.tile // 2
+        orders = np.arange(2 * self.tile).reshape(2, 2, half).transpose(1, 2, 0).reshape(2, -1)
+        with (
+            b.loop(0, count) as matrix,
+            b.loop(0, rows, _STRIP) as strip,
+            b.blocks(columns, self.tile) as column,
+            b.loop(strip, (strip + _STRIP).at_most(rows), self.tile) as next_row,
+        ):
+            row = next_row.at_most(rows - self.tile)
+            here = source + matrix * source_matrix + row * source_row + column * size
+            vectors = [b.load(here, self.dtype, self.tile, at=source_row * r) for r in range(self.tile)]
+            for _ in range(half.bit_length()):
+                vectors = [vectors[r].shuffle(order, vectors[r + half]) for r in range(half) for order in orders]
+            there = target + matrix * target_matrix + column * target_row + row * size
+            for c, vector in enumerate(vectors):
+                b.store(there, vector, at=target_row * c)
+
+
 def strides(shape: Sequence[int], itemsize: int) -> list[int]:
     """Of a dense array, in bytes."""
     return [itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -90,6 +120,8 @@ def copy(plan: Planner, source: Address, target: Address, axes: Sequence[Axis], 
     if not all(axis.size for axis in axes):
         return
     *loops, (length, _, _) = _merged([*axes, Axis(itemsize, 1, 1)])
+    if length in (1, 4) and _transposed(plan, source, target, loops, length):
+        return
     if length < 8 and len(loops) > 1 and loops[-1].size < 8:  # A short inner loop would be mostly overhead.
         loops[-2:] = loops[-1], loops[-2]
     loops.sort(key=lambda axis: len(loops) > _LOOPS and axis.size)  # Those that the kernel cannot take should be short.
@@ -118,6 +150,30 @@ def transpose(
         [Axis(shape[axis], before[axis], step) for axis, step in zip(order, after, strict=True)],
         itemsize,
     )
+
+
+def _transposed(plan: Planner, source: Address, target: Address, loops: Sequence[Axis], itemsize: int) -> bool:
+    """Add the copy as a phase of `Transpose`, if it is one of matrices that can hold a tile."""
+    if len(loops) not in (2, 3) or (loops[-2].source, loops[-1].target) != (itemsize, itemsize):
+        return False
+    matrices, columns, rows = (Axis(1, 0, 0), *loops)[-3:]
+    if (tile := min(1 << min(rows.size, columns.size).bit_length() - 1, 8)) < 4:
+        return False
+    kernel = Transpose(plan.isa, np.dtype(f"u{itemsize}"), tile)
+
+    def calls(some: range, part: range) -> Iterator[Call]:
+        start = min(part.start, columns.size - tile)
+        yield kernel(
+            source + some.start * matrices.source + start * itemsize,
+            target + some.start * matrices.target + start * columns.target, count=len(some),
+            source_matrix=matrices.source, target_matrix=matrices.target, rows=rows.size, source_row=rows.source,
+            columns=part.stop - start, target_row=columns.target,
+        )  # fmt: skip
+
+    tasks = plan.count_tasks(matrices.size * rows.size * columns.size / 2)
+    parts = product(split(range(matrices.size), tasks), split(range(columns.size), tasks // matrices.size, tile))
+    plan.phase(calls(*part) for part in parts)
+    return True
 
 
 def _merged(axes: Sequence[Axis]) -> list[Axis]:

@@ -97,8 +97,8 @@ def _routine(function: Callable[..., Any], context: Context, *operands: TensorIn
     layer, method = describe(
         function, *operands, out_quant=context.out_quant, rounding=context.rounding.name, **options
     )
-    if context.target is None and isinstance(method, str) and method == "auto":
-        return Routine(layer, select(layer, None), Target("cpu"))
+    if isinstance(method, str) and method == "auto":
+        return Routine(layer, select(layer, context.target, in_a_model=True), context.target or Target("cpu"))
     return make_routine(layer, method, context.target or host_target())
 
 
