@@ -115,6 +115,13 @@ def _weights_of_the_other_type(each):
     return each.code in WEIGHTED and {each.inputs[i].dtype.kind for i in (WEIGHTED[each.code], 1)} == {"i", "u"}
 
 
+def _nan_in_a_vectorised_search(each):
+    x = each.inputs[0]
+    if each.code not in ("ARG_MAX", "ARG_MIN") or x.dtype.kind != "f" or not x.shape or x.shape[-1] < 4:
+        return False
+    return held(each.inputs[1]).item() in (-1, len(x.shape) - 1) and np.isnan(held(x)).any()
+
+
 def _classes_that_tie(each):
     if not isinstance(each.options, bytes) or flexbuffers.Loads(each.options)["max_classes_per_detection"] == 1:
         return False
@@ -156,5 +163,6 @@ _LIMITS = (
     _nothing_to_read,
     _dequantized_with_a_scale_of_zero,
     _weights_of_the_other_type,
+    _nan_in_a_vectorised_search,
     _classes_that_tie,
 )
