@@ -27,8 +27,8 @@ SEEDED: dict[str, Callable[..., Any]] = {
 
 
 def networks(kind: str, only: str) -> Iterator[tuple[str, bytes]]:
-    for path in sorted((DATA / "models").glob(f"*{only}*.tflite")):
-        if path.stem.endswith("int8") == (kind == "8-bit"):
+    for path in sorted((DATA / "models").glob("*.tflite")):
+        if only in path.stem and path.stem.endswith("int8") == (kind == "8-bit"):
             yield path.stem, path.read_bytes()
     dtype = np.int8 if kind == "8-bit" else np.float32
     for name in (name for name in SEEDED if only in name):

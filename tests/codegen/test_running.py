@@ -100,7 +100,7 @@ def test_buffers_that_are_alive_at_once_do_not_overlap():
     lives = {
         Buffer(Memory.ARENA, int(rng.integers(1, 999))): (at, at + rng.integers(6)) for at in rng.integers(40, size=90)
     }
-    starts, size = schedule._place_in_arena([[b for b, life in lives.items() if phase in life] for phase in range(46)])
+    starts, size = schedule.place_in_arena([[b for b, life in lives.items() if phase in life] for phase in range(46)])
     for a, b in combinations(lives, 2):
         if lives[a][0] <= lives[b][1] and lives[b][0] <= lives[a][1]:
             assert starts[a] + a.size <= starts[b] or starts[b] + b.size <= starts[a]
