@@ -70,7 +70,7 @@ class Isa:
         return a.shuffle(narrowed_order(a.lanes, 2 * dtype.itemsize), b)
 
     def pin(self, value: Value) -> Value:
-        """`value`, computed where it is written. LLVM would regroup and reorder sums until it ran out of registers."""
+        """`value`, computed as and where it is written. LLVM would reorder sums until it ran out of registers."""
         return value
 
 

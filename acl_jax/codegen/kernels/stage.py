@@ -139,7 +139,10 @@ class StageCode:
             if group > 2:
                 values, places = _narrowed(isa, values, places, self.dtype)
             (value,), (place,) = values, places
-            value = value.clip(bound(0, value), bound(1, value)).shuffle(np.argsort(place, kind="stable"))
+            # Unpinned, LLVM can merge these shuffles with the stores' and part them again without end.
+            value = isa.pin(
+                isa.pin(value.clip(bound(0, value), bound(1, value))).shuffle(np.argsort(place, kind="stable"))
+            )
             row_of, channel_of = np.divmod(np.sort(place), block)
             kept = np.flatnonzero((row_of < len(rows)) & (channel_of < width))
             gaps = (np.diff(row_of[kept]) != 0) | (np.diff(channel_of[kept]) != 1)
