@@ -22,6 +22,7 @@ from bench.timing import CORES, DATA, machine, print_table, race
 SEEDED: dict[str, Callable[..., Any]] = {
     "resnet18": partial(seeded_networks.resnet, 18),
     "efficientnet_lite0": seeded_networks.efficientnet_lite,
+    "efficientnet_b0": seeded_networks.efficientnet,
     "odd_channels": seeded_networks.odd_channels,
 }
 

@@ -47,6 +47,13 @@ class Network:
         parameters = self.parameters(x, size, size, 1, x.info.shape[-1], gain=1.4)
         return self.builder.depthwise_conv2d(x, *parameters, stride=stride, padding="SAME", **self.ending(relu=True))
 
+    def gated(self, x: Any, gate: Any) -> Any:
+        quant = {} if self._is_float else {"out_quant": acl.Quantization(1 / 256, -128)}
+        return self.builder.mul(x, self.builder.activation(gate, "logistic", **quant), **self.ending(relu=False))
+
+    def swish(self, x: Any) -> Any:
+        return self.gated(x, x)
+
     def residual_block(self, x: Any, width: int, stride: int, *, bottleneck: bool) -> Any:
         if bottleneck:
             y = self.conv(self.conv(self.conv(x, 1, width), 3, width, stride), 1, 4 * width, relu=False)
@@ -84,6 +91,21 @@ def efficientnet_lite(dtype: type = np.int8) -> Any:
     net = Network(224, dtype=dtype)
     x = net.inverted_residuals(net.conv(net.x, 3, 32, 2), _EFFICIENTNET_LITE_0)
     return net.classifier(net.conv(x, 1, 1280), 1000)
+
+
+def efficientnet(dtype: type = np.int8) -> Any:
+    """B0, with swish and squeeze-and-excitation as the converter writes them: LOGISTIC, MUL and MEAN."""
+    net = Network(224, dtype=dtype)
+    x = net.swish(net.conv(net.x, 3, 32, 2, relu=False))
+    for expansion, outputs, size, first_stride, blocks in _EFFICIENTNET_LITE_0:
+        for stride in (first_stride, *[1] * (blocks - 1)):
+            inputs = x.info.shape[-1]
+            y = net.swish(net.conv(x, 1, expansion * inputs, relu=False)) if expansion > 1 else x
+            y = net.swish(net.depthwise(y, size, stride))
+            squeezed = net.conv(net.builder.mean(y, (1, 2), keepdims=True, **net.ending(relu=False)), 1, inputs // 4)
+            y = net.conv(net.gated(y, net.conv(squeezed, 1, expansion * inputs, relu=False)), 1, outputs, relu=False)
+            x = net.builder.add(y, x, **net.ending(relu=False)) if x.info.shape == y.info.shape else y
+    return net.classifier(net.swish(net.conv(x, 1, 1280, relu=False)), 1000)
 
 
 def odd_channels(dtype: type = np.int8) -> Any:

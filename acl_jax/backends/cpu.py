@@ -12,11 +12,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from acl_jax.backends.backend import Backend
 from acl_jax.backends.views import from_rule
 from acl_jax.codegen.kernels import moves, resize, rows
-from acl_jax.codegen.kernels.elementwise import Operand, elementwise, tabulated
+from acl_jax.codegen.kernels.elementwise import PRODUCT, Operand, elementwise, tabulated
 from acl_jax.codegen.kernels.layer import Layer
 from acl_jax.codegen.kernels.moves import Axis, strides
 from acl_jax.codegen.kernels.pool import Pooled, pool
@@ -38,6 +39,7 @@ from acl_jax.kernels import resize as resizing
 from acl_jax.ops.layer import INTEGER_TYPES
 from acl_jax.ops.methods.native import UNBOUNDED, NativeLayer
 from acl_jax.ops.pooling import Pooling
+from acl_jax.quant.fixed_point import split_multiplier
 from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.plane import Plane
 from acl_jax.quant.rounding import Rounding
@@ -175,6 +177,13 @@ def _binary(site: _Site) -> Form | None:
             slopes = a.quant.scale / output.quant.scale, b.quant.scale / output.quant.scale * (-1) ** (kind == "sub")
             if plane := Plane.fit(site.define, slopes, a.dtype):
                 return _formula("plane", [plane.a, plane.b, plane.c, plane.bits, *plane.clamp], np.int32)
+        if kind == "mul" and a.quant and b.quant and output.quant and site.rounding.name != "xnnpack":
+            ratio = site.rounding.quotient([a.quant.scale, b.quant.scale], [output.quant.scale])
+            stage, zero_points = (
+                _stage(site, *split_multiplier(ratio)),
+                np.array([a.zero_point, b.zero_point], np.int32),
+            )
+            return lambda plan, operands, out: elementwise(plan, PRODUCT, operands, zero_points, out, stage)
         return _table(site.define, a.dtype, 2)
 
     return Form(lambda *arguments: describe()(*arguments))
@@ -203,12 +212,20 @@ def _mean(site: _Site) -> Form | None:
     window = {"geometry": Geometry((1, int(count)), (1, int(count))), "channels": int(channels), "dtype": x.dtype}
     if not (x.quant and output.quant):
         return _pooled(int(images), kind=Pooled.AVERAGE, ending=UNBOUNDED, **window)
-    multiplier, shift = rescale.mean_multiplier(int(count), x.quant.scale / output.quant.scale)
-    clamp = clamp_range(None, output.quant, x.dtype)
-    stage = Stage.fixed(
-        multiplier, shift, twice=site.rounding.twice, dtype=x.dtype, clamp=clamp, zero_point=output.zero_point
-    )
+    stage = _stage(site, *rescale.mean_multiplier(int(count), x.quant.scale / output.quant.scale))
     return _pooled(int(images), kind=Pooled.SUM, zero_point=x.zero_point, ending=stage, **window)
+
+
+def _stage(site: _Site, multiplier: ArrayLike, shift: ArrayLike) -> Stage:
+    output, (low, high) = site.output, map(int, site.bounds())
+    return Stage.fixed(
+        multiplier,
+        shift,
+        twice=site.rounding.twice,
+        dtype=output.dtype,
+        clamp=(low, high),
+        zero_point=output.zero_point,
+    )
 
 
 def _pooled(images: int, **options: Any) -> Form:

@@ -79,13 +79,14 @@ def write_check(b: Builder, isa: Isa, name: str) -> None:
     with b.function(name, 1) as (operands,), b.loop(0, _TRIALS) as trial:
         first = operands + trial * (3 * isa.vector_bytes)
         sums, x, w = (b.load(first, np.int32, isa.lanes, at=index * isa.vector_bytes) for index in range(3))
-        results = []
+        results, scrambled = [], operands + _TRIALS // 2 * 3 * isa.vector_bytes
         for dot in filter(None, (isa.word_dot, isa.byte_dot)):
             lanes = isa.lanes * dot.depth
             factors = x.view(dot.operand).resized(lanes), w.view(dot.weight).resized(lanes)
             results.append([table.dot(sums, *factors) for table in (isa, twin)])
         for wide, narrow in ((np.int32, np.int16), (np.int16, np.int8), (np.int16, np.uint8)):
             results.append([table.narrow(x.view(wide), w.view(wide), np.dtype(narrow)) for table in (isa, twin)])
+        results.append([table.look_up(scrambled, x.view(np.uint8)) for table in (isa, twin)])
         for own, portable in results:
             with b.when(b.reduce("umax", (own ^ portable).view(np.uint32)).differs(0)):
                 b.leave(1)

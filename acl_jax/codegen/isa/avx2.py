@@ -9,6 +9,7 @@ from acl_jax.codegen.isa.portable import Dot, Isa
 
 _PACKS = {"int16": "packssdw", "int8": "packsswb", "uint8": "packuswb"}
 _PACK_NAMES = {16: "sse2.{}.128", 32: "avx2.{}", 64: "avx512.{}.512"}
+_SHUFFLE_NAMES = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}
 _MULTIPLY_NAMES = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
 
 
@@ -18,6 +19,22 @@ class Avx2(Isa):
         if x.dtype != np.int16:
             return super().dot(sums, x, w)
         return sums + sums.builder.intrinsic(f"x86.{_MULTIPLY_NAMES[self.vector_bytes]}", sums, x, w)
+
+    def look_up(self, table: Value, indices: Value) -> Value:
+        """`vpshufb` looks in 16 bytes, and gives 0 for an index from 128. Three more bits choose among its results."""
+        b = indices.builder
+
+        def sixteen(start: int, index: Value) -> Value:
+            entries = b.load(table, np.uint8, 16, at=start).shuffle(np.arange(indices.lanes) % 16)
+            return b.intrinsic(f"x86.{_SHUFFLE_NAMES[self.vector_bytes]}", index, entries, index)
+
+        def among(start: int, size: int) -> Value:
+            if size == 16:
+                return sixteen(start, indices) | sixteen(start + 128, indices ^ 128)
+            is_upper = (indices.view(np.int16) << 8 - (size // 2).bit_length()).view(np.int8) < 0
+            return is_upper.choose(among(start + size // 2, size // 2), among(start, size // 2))
+
+        return among(0, 128)
 
     def pin(self, value: Value) -> Value:
         return value.builder.value(f'call {value.type} asm sideeffect "", "=v,0"({value})', value.dtype, value.lanes)

@@ -1,4 +1,4 @@
-"""AArch64. LLVM finds `smlal` and `sqxtn` in the portable instructions, so only `sdot` has to be named."""
+"""AArch64. LLVM finds `smlal` and `sqxtn` in the portable instructions, so only `sdot` and `tbx` have to be named."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,14 @@ class Neon(Isa):
         if x.dtype != np.int8:
             return super().dot(sums, x, w)
         return sums.builder.intrinsic("aarch64.neon.sdot.v4i32.v16i8", sums, sums, w, x)
+
+    def look_up(self, table: Value, indices: Value) -> Value:
+        """`tbx` looks in 64 bytes, and keeps the lanes whose index is beyond them."""
+        b, found = indices.builder, indices
+        for start in range(0, 256, 64):
+            entries = (b.load(table, np.uint8, 16, at=start + 16 * part) for part in range(4))
+            found = b.intrinsic("aarch64.neon.tbx4.v16i8", found, found, *entries, indices - start)
+        return found
 
 
 NEON = Neon("neon", "aarch64", ("neon",), registers=32)

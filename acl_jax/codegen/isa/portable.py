@@ -69,6 +69,14 @@ class Isa:
         a, b = (vector.clip(limits.min, limits.max).astype(dtype) for vector in (a, b))
         return a.shuffle(narrowed_order(a.lanes, 2 * dtype.itemsize), b)
 
+    def look_up(self, table: Value, indices: Value) -> Value:
+        """For a vector of uint8 `indices`, those of the 256 bytes at the address `table`."""
+        b, found = indices.builder, indices
+        for lane in range(indices.lanes):
+            entry = b.load(table, np.uint8, at=indices.lane(lane).astype(np.int64))
+            found = b.value(f"insertelement {found}, {entry}, i32 {lane}", np.uint8, indices.lanes)
+        return found
+
     def pin(self, value: Value) -> Value:
         """`value`, computed as and where it is written. LLVM would reorder sums until it ran out of registers."""
         return value

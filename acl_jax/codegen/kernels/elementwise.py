@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acl_jax.codegen.ir import Builder, Value
+from acl_jax.codegen.ir import Builder, Value, block_slots
 from acl_jax.codegen.kernels.moves import strides
-from acl_jax.codegen.kernels.stage import round_half_away
-from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner
+from acl_jax.codegen.kernels.stage import Stage, StageCode, round_half_away
+from acl_jax.codegen.schedule import ALIGNMENT, Address, Call, Microkernel, Planner
 
 _SCALAR_LOOK_UPS = 8
 
@@ -60,6 +60,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "plane": _plane,
 }
 LOOK_UP = "look_up"  # Its constants are a table, with an axis for each operand's bytes.
+PRODUCT = "product"  # Of two 8-bit values, less their zero points. Its constants are those, and then a stage's table.
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Map(Microkernel):
     constants: tuple[np.dtype, int]
     dtype: np.dtype
     width: int
+    stage: StageCode | None = None
 
     def emit(
         self, b: Builder, x: Value, y: Value, constants: Value, out: Value, *, rows: Value, length: Value,
@@ -81,13 +83,18 @@ class Map(Microkernel):
             sources = zip((x + row * x_stride, y + row * y_stride), self.operands, self.advances, strict=False)
             places = [(base + start * (dtype.itemsize * moves), dtype, moves) for base, dtype, moves in sources]
             target = out + row * out_stride + start * self.dtype.itemsize
-            if self.formula == LOOK_UP:
+            values = [
+                b.load(address, dtype, self.width) if moves else b.load(address, dtype).splat(self.width)
+                for address, dtype, moves in places
+            ]
+            if self.formula == LOOK_UP and self.width == self.isa.vector_bytes:
+                b.store(target, self.isa.look_up(constants, values[0].view(np.uint8)))
+            elif self.formula == LOOK_UP:
                 self._look_up(b, [(address, moves) for address, _, moves in places], constants, target)
+            elif self.stage:
+                first, second = (value.astype(np.int32) - zero for value, zero in zip(values, given, strict=True))
+                self.stage.store_alike(b, self.isa, first * second, constants + ALIGNMENT, target)
             else:
-                values = [
-                    b.load(address, dtype, self.width) if moves else b.load(address, dtype).splat(self.width)
-                    for address, dtype, moves in places
-                ]
                 b.store(target, FORMULAS[self.formula](*values, *given).astype(self.dtype))
 
     def _look_up(self, b: Builder, sources: Sequence[tuple[Value, bool]], table: Value, target: Value) -> None:
@@ -106,19 +113,33 @@ class Operand(NamedTuple):
     dtype: np.dtype
 
 
-def elementwise(plan: Planner, formula: str, operands: Sequence[Operand], constants: np.ndarray, out: Operand) -> None:
+def elementwise(
+    plan: Planner,
+    formula: str,
+    operands: Sequence[Operand],
+    constants: np.ndarray,
+    out: Operand,
+    stage: Stage | None = None,
+) -> None:
     """Add a phase. The operands have the rank of `out`, and broadcast to it."""
     *outer, (rows, row_steps), (length, steps) = _loops([*operands, out])
     is_table = formula == LOOK_UP
     narrowest = min(tensor.dtype.itemsize for tensor in (*operands, out))
-    most = _SCALAR_LOOK_UPS if is_table else plan.isa.vector_bytes // narrowest
+    most = plan.isa.vector_bytes // narrowest
+    if is_table and (constants.nbytes > 256 or length < most):
+        most = _SCALAR_LOOK_UPS
     shares_rows = rows >= 4 * plan.threads
-    tasks = plan.count_tasks(math.prod(out.shape) * (1 if is_table else 2 / plan.isa.lanes))
+    tasks = plan.count_tasks(
+        math.prod(out.shape) * (1 if is_table and most == _SCALAR_LOOK_UPS else 3 / plan.isa.lanes)
+    )
     width = min(1 << length.bit_length() - 1, most)
     kernel = Map(
         plan.isa, formula, tuple(operand.dtype for operand in operands), tuple(map(bool, steps[:-1])),
-        (constants.dtype, 0 if is_table else constants.size), out.dtype, width,
+        (constants.dtype, 0 if is_table else constants.size), out.dtype, width, stage.code if stage else None,
     )  # fmt: skip
+    if stage:
+        head = np.resize(constants.view(np.uint8), ALIGNMENT)
+        constants = np.concatenate([head, stage.table(plan.isa, block_slots(width, plan.isa.lanes))])
 
     def calls(task: int) -> Iterator[Call]:
         if shares_rows or length < tasks * width:

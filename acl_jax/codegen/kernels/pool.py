@@ -64,7 +64,7 @@ class Pool(Microkernel):
                     target = out + (row * out_width + column) * pixel_bytes + channel * self.dtype.itemsize
                     if self.stage:
                         sums = total.get() - (inside * zero_point).astype(np.int32)
-                        self._store_scaled(b, self.stage, sums, table, target)
+                        self.stage.store_alike(b, self.isa, sums, table, target)
                     else:
                         result = self._result(total.get(), divisor, (divisor - inside) * zero_point)
                         b.store(target, result.clip(*bounds))
@@ -84,14 +84,6 @@ class Pool(Microkernel):
         # Vector units divide only floats. A float64 quotient of int32 values truncates to the right integer.
         quotient = (total + (total < 0).choose(-half, half)).astype(np.float64) / divisor.astype(np.float64)
         return quotient.astype(np.int32).astype(self.dtype)
-
-    def _store_scaled(self, b: Builder, stage: StageCode, sums: Value, table: Value, target: Value) -> None:
-        lanes = self.isa.lanes
-        vectors = [
-            sums.shuffle(np.arange(first, first + lanes).clip(max=self.width)) for first in range(0, self.width, lanes)
-        ]
-        entries = stage.entries(self.isa, table, b.integer(0))
-        stage.store(b, self.isa, [vectors], table=table, entries=entries, rows=[target], width=self.width)
 
 
 def pool(

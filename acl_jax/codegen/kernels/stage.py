@@ -151,6 +151,13 @@ class StageCode:
                     rows[row_of[lanes[0]]], value.shuffle(lanes), at=int(channel_of[lanes[0]]) * self.dtype.itemsize
                 )
 
+    def store_alike(self, b: Builder, isa: Isa, sums: Value, table: Value, target: Value) -> None:
+        """`store` for a vector of any length, whose lanes all have the same constants."""
+        starts = range(0, sums.lanes, isa.lanes)
+        vectors = [sums.shuffle(np.arange(start, start + isa.lanes).clip(max=sums.lanes)) for start in starts]
+        entries = self.entries(isa, table, b.integer(0))
+        self.store(b, isa, [vectors], table=table, entries=entries, rows=[target], width=sums.lanes)
+
 
 def _high_words(lanes: int) -> np.ndarray:
     """Of two vectors of 64-bit products, in the order that one instruction gives: two of each from every segment."""
