@@ -1,6 +1,6 @@
 """Calling a program on a CPU from outside any trace."""
 
-import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -8,7 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 from jax.dtypes import canonicalize_dtype
+from jax.sharding import make_single_device_sharding
+from jaxlib import xla_client
 
+from acl_jax.core.layout import joined_shape
 from acl_jax.core.tensor import settled
 from acl_jax.model.program import Program
 
@@ -53,18 +56,14 @@ class GeneratedRunner:
         function = segment.function.bind(segment.weights(weights["constants"], weights["packed"]), samples)
         sources = [graph.inputs.index(tensor) for tensor in segment.inputs]
         results = [segment.outputs.index(tensor) for tensor in graph.outputs]
-        is_index = [graph.tensors[tensor].dtype == np.int64 for tensor in graph.outputs]
-        if (segment.inputs, segment.outputs) == ([*graph.inputs], [*graph.outputs]) and not any(is_index):
-            return lambda inputs: _as_jax_arrays(function(inputs))
+        infos = [graph.tensors[tensor] for tensor in graph.outputs]
+        adopters = [_adopter(joined_shape(info.shape, samples), info.dtype) for info in infos]
+        if (segment.inputs, segment.outputs) == ([*graph.inputs], [*graph.outputs]):
+            return lambda inputs: tuple(map(operator.call, adopters, function(inputs)))
 
         def run(inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
-            outputs = map(function([inputs[index] for index in sources]).__getitem__, results)
-            return _as_jax_arrays(
-                [
-                    y.astype(canonicalize_dtype(np.int64)) if wide else y
-                    for y, wide in zip(outputs, is_index, strict=True)
-                ]
-            )
+            outputs = function([inputs[index] for index in sources])
+            return tuple(adopt(outputs[index]) for adopt, index in zip(adopters, results, strict=True))
 
         return run
 
@@ -90,23 +89,28 @@ class TiledRunner:
                     outputs, self._executable(*(x[start : start + size] for x in hosts)), strict=True
                 ):
                     output[start : start + size] = np.asarray(part).reshape(size, *output.shape[1:])
-        return _as_jax_arrays([y.reshape(math.prod(y.shape[:2]), *y.shape[2:]) for y in outputs])
+            return tuple(jax.device_put(y.reshape(joined_shape(y.shape[1:], samples)), may_alias=True) for y in outputs)
 
 
-def _as_jax_arrays(arrays: Sequence[np.ndarray]) -> tuple[jax.Array, ...]:
-    try:
-        if type((results := _identity(*arrays))[0]) is not np.ndarray:
-            return results
-    except (jax.errors.JaxRuntimeError, ValueError):  # Lifting the guard every time would double the cost.
-        pass
-    with within_the_host(), jax.disable_jit(False):
-        return _identity(*arrays)
+def _adopter(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[np.ndarray], jax.Array]:
+    """`jax.device_put` for results of this type. Its checks take longer than a small model, so jaxlib is asked first."""
 
+    def carefully(array: np.ndarray) -> jax.Array:
+        with within_the_host():
+            return jax.device_put(array.astype(canonicalize_dtype(dtype), copy=False), may_alias=True)
 
-@jax.jit
-def _identity(*arrays: Any) -> tuple[jax.Array, ...]:
-    """As `device_put`, in a tenth of its time."""
-    return arrays
+    devices = jax.local_devices()[:1]
+    aval, sharding = jax.core.ShapedArray(shape, dtype), make_single_device_sharding(devices[0])
+
+    def adopt(array: np.ndarray) -> jax.Array:
+        if jax.default_device.value is None:
+            try:
+                return xla_client.batched_device_put(aval, sharding, [array], devices, False, enable_x64=True)
+            except (AttributeError, TypeError, jax.errors.JaxRuntimeError):  # Another jaxlib, or a transfer guard.
+                pass
+        return carefully(array)
+
+    return carefully if dtype == np.int64 else adopt
 
 
 def _largest_tile(limit: int) -> int:
