@@ -20,9 +20,9 @@ from acl_jax.codegen.ir import Builder
 from acl_jax.codegen.isa.portable import Isa
 
 ALIGNMENT = 64
-# Handing a task to another core takes about a tenth of this, counting the cache lines that have to follow it.
-_LEAST_TASK_CYCLES = 20_000
-_TASKS_A_THREAD = 2  # More than one, so that a thread that is late or slow can be relieved.
+# Handing a task to another core takes about a fifth of the first, and costs the thread that deals them the second.
+_LEAST_TASK_CYCLES, _DEALING_CYCLES = 2500, 400
+_SPARE_TASK_CYCLES = 100_000  # With this much to do, a thread gets it as two tasks, so that it can be relieved of one.
 
 
 class Memory(Enum):
@@ -157,10 +157,8 @@ class Planner:
 
     def count_tasks(self, cycles: float) -> int:
         """How many tasks work of about this many cycles is worth."""
-        most = int(cycles // _LEAST_TASK_CYCLES)
-        if self.threads == 1 or most < self.threads:
-            return max(min(most, self.threads), 1)
-        return self.threads * (_TASKS_A_THREAD if most >= 8 * self.threads else 1)
+        tasks = int(min(cycles / _LEAST_TASK_CYCLES, (cycles / _DEALING_CYCLES) ** 0.5, self.threads))
+        return 2 * tasks if tasks > 1 and cycles >= tasks * _SPARE_TASK_CYCLES else max(tasks, 1)
 
     def phase(self, tasks: Iterable[Iterable[Call]]) -> None:
         self.phases.append(Phase([list(task) for task in tasks], self.label))

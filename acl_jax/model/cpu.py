@@ -93,7 +93,7 @@ class TiledRunner:
 
 
 def _adopter(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[np.ndarray], jax.Array]:
-    """`jax.device_put` for results of this type. Its checks take longer than a small model, so jaxlib is asked first."""
+    """`jax.device_put` for results of this type. Its checks outlast a small model, so jaxlib is asked first."""
 
     def carefully(array: np.ndarray) -> jax.Array:
         with within_the_host():

@@ -12,7 +12,7 @@ from acl_jax.codegen.kernels.moves import BYTE, Run
 from acl_jax.codegen.schedule import Address, Call, Planner, split
 
 _LEAST_PIXELS = 42  # In a band, for a matrix product to repay the fetching of its weights.
-_MOST_REPEATED = 0.06  # The share of the work that threads may do twice, since their bands' inputs overlap.
+_MOST_REPEATED = 0.15  # The share of the work that threads may do twice, since their bands' inputs overlap.
 
 Member = tuple[Layer, Weights, int]  # With its label in a profile.
 
