@@ -1,13 +1,12 @@
 """From a graph as it was written to the graph that runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import jax
 
 from acl_jax.backends import BACKENDS
 from acl_jax.backends.backend import Backend
-from acl_jax.backends.views import Stage
 from acl_jax.core.arguments import is_sequence, one_of
 from acl_jax.core.errors import UnsupportedError, require
 from acl_jax.graph.editor import Editor, Rewrite, Substitution
@@ -62,11 +61,27 @@ def optimize_graph(graph: Graph, backends: Sequence[str], rounding: Rounding, *,
     assigner = _Assigner(editor, [BACKENDS[name] for name in backends])
     if optimize:
         simplify(editor, assigner.loses_a_backend)
-    assigner.assign(editor.nodes())
-    for rank, backend in enumerate(assigner.backends):
-        for stage in backend.stages if optimize else ():
-            assigner.run_stage(stage, rank)
+    assigner.assign()
+    for backend in assigner.backends if optimize else ():
+        _specialize(editor, backend)
     return Optimization(graph, editor.graph(), tuple(editor.rewrites), tuple(assigner.refusals))
+
+
+def _specialize(editor: Editor, backend: Backend) -> None:
+    """Apply a backend's rewrites, where they take only its own nodes and give nodes that it accepts."""
+
+    def offer(rule: str, substitution: Substitution) -> None:
+        is_own = all(node.backend == backend.name for node in substitution.old)
+        if is_own and not any(backend.why_not(node, editor.scope, editor.rounding) for node in substitution.new):
+            editor.apply(rule, substitution, backend.name)
+
+    for rule in backend.rules:
+        for node in editor.nodes():
+            if node.backend == backend.name and node in editor and (substitution := rule(editor, node)):
+                offer(rule.__name__, substitution)
+    if backend.fuse:
+        for substitution in backend.fuse(editor.graph(), editor.rounding):
+            offer(backend.fuse.__name__, substitution)
 
 
 class _Assigner:
@@ -81,13 +96,13 @@ class _Assigner:
         new_rank = max((len(self._refusals_of(node)) for node in substitution.new), default=0)
         return new_rank > 0 and new_rank > max(len(self._refusals_of(node)) for node in substitution.old)
 
-    def assign(self, nodes: Iterable[Node], first_rank: int = 0) -> None:
+    def assign(self) -> None:
         """Give each node to the first backend that accepts it."""
         stranded = set()
-        for node in nodes:
-            refusals = self._refusals_of(node, first_rank)
+        for node in self.editor.nodes():
+            refusals = self._refusals_of(node)
             self.refusals += refusals
-            rank = first_rank + len(refusals)
+            rank = len(refusals)
             if rank < len(self.backends):
                 self.editor.update(node, replace(node, backend=self.backends[rank].name))
             else:
@@ -95,28 +110,10 @@ class _Assigner:
         if stranded:
             raise UnsupportedError(self._complaint(stranded))
 
-    def run_stage(self, stage: Stage, rank: int) -> None:
-        editor, backend = self.editor, self.backends[rank]
-        nodes = [node for node in editor.nodes() if node.backend == backend.name]
-        if not nodes:
-            return
-        views = stage.answer(editor, nodes)
-        views.check(nodes)
-        for substitution in views.substitutions:
-            if not any(backend.why_not(node, editor.scope, editor.rounding) for node in substitution.new):
-                editor.apply(stage.name, substitution, backend.name)
-        self.refusals += [Refusal(backend.name, node, reason) for node, reason in views.failed.items()]
-        self.assign(views.failed, rank + 1)
-        for output in (node.outputs[0] for node in views.deleted):
-            node = editor.producer(output)  # An earlier deletion may have changed what it reads.
-            assert node is not None
-            assert node.inputs[0] is not None
-            editor.apply(stage.name, Substitution((node,), aliases={output: node.inputs[0]}), backend.name)
-
-    def _refusals_of(self, node: Node, first_rank: int = 0) -> list[Refusal]:
+    def _refusals_of(self, node: Node) -> list[Refusal]:
         """One from each backend until one accepts."""
         refusals = []
-        for backend in self.backends[first_rank:]:
+        for backend in self.backends:
             reason = backend.why_not(node, self.editor.scope, self.editor.rounding)
             if reason is None:
                 break

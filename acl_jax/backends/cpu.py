@@ -1,4 +1,4 @@
-"""The "cpu" backend, and which of its nodes have generated kernels.
+"""Which nodes have generated kernels on a CPU.
 
 A node's *form* adds its phases to a schedule. Each function here gives the form of one kind of node, or None for a case
 that is left to JAX. A function of 8-bit values is tabulated from the node's own definition, whatever the rounding.
@@ -14,8 +14,6 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from acl_jax.backends.backend import Backend
-from acl_jax.backends.views import from_rule
 from acl_jax.codegen.kernels import moves, resize, rows
 from acl_jax.codegen.kernels.elementwise import PRODUCT, Operand, elementwise, tabulated
 from acl_jax.codegen.kernels.layer import Layer
@@ -28,12 +26,9 @@ from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NCHW
 from acl_jax.core.tensor import stored_value
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kernel import Kernel, distinct_axes
-from acl_jax.graph.kinds import kernel_of
-from acl_jax.graph.kinds.extremes import saturates
-from acl_jax.graph.rewrites.fusion import fuse_activation
-from acl_jax.graph.rewrites.padding import fold_pad_into_quantized_average
+from acl_jax.graph.checks import distinct_axes
+from acl_jax.graph.ir import Graph, Node, computation_of
+from acl_jax.graph.opdef import Computation
 from acl_jax.kernels import rescale, softmax
 from acl_jax.kernels import resize as resizing
 from acl_jax.ops.layer import INTEGER_TYPES
@@ -43,8 +38,6 @@ from acl_jax.quant.fixed_point import split_multiplier
 from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.plane import Plane
 from acl_jax.quant.rounding import Rounding
-
-CPU = Backend("cpu", "cpu", stages=(from_rule(fold_pad_into_quantized_average), from_rule(fuse_activation)))
 
 _TYPES = (*INTEGER_TYPES, np.dtype(np.float32))
 _FINITE = (float(np.finfo(np.float32).min), float(np.finfo(np.float32).max))
@@ -63,7 +56,7 @@ class Form:
 class _Site:
     node: Node
     graph: Graph
-    kernel: Kernel
+    kernel: Computation
     rounding: Rounding
 
     @property
@@ -80,7 +73,7 @@ class _Site:
 
     @property
     def limits(self) -> tuple[float, float]:
-        return _FINITE if saturates(self.node.kind, self.output.dtype, self.rounding) else UNBOUNDED
+        return _FINITE if self.node.op.saturates(self.output.dtype, self.rounding) else UNBOUNDED
 
     def option(self, name: str, default: Any = None) -> Any:
         return self.node.options.get(name, default)
@@ -97,14 +90,18 @@ class _Site:
     def define(self, *codes: np.ndarray) -> np.ndarray:
         """The node's results for these values, on the host."""
         with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
-            return np.asarray(kernel_of(self.node, self.graph, self.rounding).run(*codes))
+            return np.asarray(computation_of(self.node, self.graph, self.rounding).run(*codes))
 
 
-def form_of(node: Node, graph: Graph, kernel: Kernel, rounding: Rounding) -> Form | None:
+def form_of(node: Node, graph: Graph, kernel: Computation, rounding: Rounding) -> Form | None:
     site = _Site(node, graph, kernel, rounding)
-    if node.kind not in _FORMS or site.x.dtype not in _TYPES:
+    if site.x.dtype not in _TYPES or not all(info.size for info in (*site.inputs, site.output)):
         return None
-    return _FORMS[node.kind](site) if all(info.size for info in (*site.inputs, site.output)) else None
+    if node.op.weighted:
+        return _layer(site)
+    if node.op.elementwise and site.output.dtype in _TYPES:
+        return _unary(site) if len(node.inputs) == 1 else _binary(site)
+    return _FORMS[node.kind](site) if node.kind in _FORMS else None
 
 
 def _layer(site: _Site) -> Form | None:
@@ -327,12 +324,7 @@ def _concatenate(site: _Site) -> Form | None:
     return Form(describe)
 
 
-_UNARY = ("abs", "activation", "ceil", "dequantize", "exp", "log", "quantize", "rsqrt", "sin", "sqrt", "square")
-_BINARY = ("add", "div", "maximum", "minimum", "mul", "prelu", "squared_difference", "sub")
 _FORMS: dict[str, Callable[[_Site], Form | None]] = {
-    **dict.fromkeys(("conv2d", "conv2d_transpose", "depthwise_conv2d", "fully_connected"), _layer),
-    **dict.fromkeys(_UNARY, _unary),
-    **dict.fromkeys(_BINARY, _binary),
     "argmax": _argmax,
     "concatenate": _concatenate,
     "mean": _mean,

@@ -1,6 +1,7 @@
 """The "gpu" backend's own rewrite: layers that one Mosaic kernel can run become one node."""
 
 from collections import defaultdict
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,9 @@ import numpy as np
 from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.families import WEIGHTED
-from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kernel import Context, Kernel
-from acl_jax.graph.kinds import kernel_of
+from acl_jax.graph.editor import Substitution
+from acl_jax.graph.ir import Graph, Node, computation_of
+from acl_jax.graph.opdef import Computation, Context, op
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.methods.mosaic import Fusion
 from acl_jax.ops.weighted import WeightedLayer
@@ -24,28 +24,28 @@ _MOST_EXPANDED_INPUTS = 192
 _MOST_PROJECTED_OUTPUTS = 320
 
 
-def fused_layers(context: Context, *operands: TensorInfo | None, fusion: Fusion) -> Kernel:
+@op(backend="gpu")
+def fused_layers(context: Context, *operands: TensorInfo | None, fusion: Fusion) -> Computation:
     """The operands are x, the other tensor if there is a residual, and then w and bias of each layer."""
     output = context.output(fusion.layers[-1].output)
 
     def run(*arguments: Any) -> Any:
         return fusion(arguments[:-1], arguments[-1])
 
-    return Kernel((output,), run, fusion.pack, activations=2 if fusion.residual else 1, batched=True)
+    return Computation((output,), run, fusion.pack, activations=2 if fusion.residual else 1, batched=True)
 
 
-def fuse_layers(graph: Graph, rounding: Rounding) -> Graph:
+def fuse_layers(graph: Graph, rounding: Rounding) -> Iterator[Substitution]:
     """Join a depthwise layer with the pointwise layers around it, and any layer with an add that follows it."""
     finder = _Finder(graph, rounding)
-    replacements: dict[Node, Node | None] = {}
+    taken: set[Node] = set()
     for node in graph.nodes:
-        if node in replacements or node not in finder.layers:
+        if node in taken or node not in finder.layers:
             continue
-        members, fused = finder.fuse_from(node, taken=replacements)
+        members, fused = finder.fuse_from(node, taken)
         if len(members) > 1:
-            # In the last one's place, every input has been computed.
-            replacements |= dict.fromkeys(members) | {members[-1]: fused}
-    return replace(graph, nodes=tuple(filter(None, (replacements.get(node, node) for node in graph.nodes))))
+            taken.update(members)
+            yield Substitution(tuple(members), (fused,))
 
 
 class _Finder:
@@ -58,7 +58,7 @@ class _Finder:
             for tensor in node.inputs:
                 self.readers[tensor].append(node)
 
-    def fuse_from(self, first: Node, taken: dict[Node, Any]) -> tuple[list[Node], Node]:
+    def fuse_from(self, first: Node, taken: Container[Node]) -> tuple[list[Node], Node]:
         """The nodes that can join `first`, in running order, and the node that stands for them all."""
         members = self._block_from(first)
         layers = [self.layers[node] for node in members]
@@ -80,9 +80,9 @@ class _Finder:
 
     def _mosaic_layer(self, node: Node) -> WeightedLayer | None:
         """The node's layer, if a Mosaic kernel runs all of it."""
-        if node.kind not in WEIGHTED:
+        if not node.op.weighted:
             return None
-        kernel = kernel_of(node, self.graph, self.rounding, Target("gpu"))
+        kernel = computation_of(node, self.graph, self.rounding, Target("gpu"))
         if not kernel.routine or kernel.routine.method != "mosaic":
             return None
         layer, x, output = kernel.layer, self.graph.input_infos(node)[0], self.graph.tensors[node.outputs[0]]
@@ -114,7 +114,7 @@ class _Finder:
         result = self.graph.tensors[add.outputs[0]]
         if not (own and other and own.quant and other.quant and result.quant and own.shape == other.shape):
             return None
-        run = kernel_of(add, self.graph, self.rounding).run
+        run = computation_of(add, self.graph, self.rounding).run
         slopes = own.quant.scale / result.quant.scale, other.quant.scale / result.quant.scale
         return Plane.fit(lambda *pair: run(*pair[::order]), slopes, own.dtype)
 

@@ -1,16 +1,13 @@
 """The "neon" backend: what Arm NN's CpuAcc would accept and fuse, run on whatever device JAX has."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from acl_jax.backends.backend import Backend
 from acl_jax.backends.neon_support import objection
-from acl_jax.backends.views import Stage, Views, from_rule
 from acl_jax.core.errors import ValidationError
+from acl_jax.graph.checks import distinct_axes
 from acl_jax.graph.editor import Editor, Substitution
-from acl_jax.graph.families import ARITHMETIC
 from acl_jax.graph.ir import Node
-from acl_jax.graph.kernel import distinct_axes
 from acl_jax.graph.rewrites import fusion
 from acl_jax.ops.layer import INTEGER_TYPES
 
@@ -18,7 +15,7 @@ from acl_jax.ops.layer import INTEGER_TYPES
 def fuse_activation(editor: Editor, node: Node) -> Substitution | None:
     """Arm NN also offers ACL an activation with each kind of arithmetic, but `validate` refuses them all."""
     fused = fusion.fuse_activation(editor, node)
-    return None if fused and fused.old[0].kind in ARITHMETIC else fused
+    return None if fused and fused.old[0].op.elementwise else fused
 
 
 def split_reduction(editor: Editor, node: Node) -> Substitution | None:
@@ -40,11 +37,11 @@ def split_reduction(editor: Editor, node: Node) -> Substitution | None:
     return Substitution((node,), tuple(chain))
 
 
-def delete_reshapes(editor: Editor, nodes: Sequence[Node]) -> Views:
+def delete_reshapes(editor: Editor, node: Node) -> Substitution | None:
     """A reshape goes if only fully connected layers read it, since they flatten their input themselves."""
-    deleted = [node for node in nodes if node.kind == "reshape" and _is_needless(editor, node)]
-    gone = set(deleted)
-    return Views(untouched=[node for node in nodes if node not in gone], deleted=deleted)
+    if node.kind != "reshape" or node.inputs[0] is None or not _is_needless(editor, node):
+        return None
+    return Substitution((node,), aliases={node.outputs[0]: node.inputs[0]})
 
 
 def _is_needless(editor: Editor, reshape: Node) -> bool:
@@ -54,7 +51,7 @@ def _is_needless(editor: Editor, reshape: Node) -> bool:
         if (reader.kind, reader.backend) != ("fully_connected", reshape.backend) or flat in reader.inputs[1:]:
             return False
         try:
-            kernel = editor.kernel(replace(reader, inputs=(reshape.inputs[0], *reader.inputs[1:])))
+            kernel = editor.computation(replace(reader, inputs=(reshape.inputs[0], *reader.inputs[1:])))
         except ValidationError:
             return False
         return kernel.outputs[0].shape == editor.output_info(reader).shape
@@ -63,9 +60,4 @@ def _is_needless(editor: Editor, reshape: Node) -> bool:
     return keeps_quant and not editor.is_output(flat) and all(map(flattens_alike, editor.readers(flat)))
 
 
-NEON = Backend(
-    "neon",
-    "cpu",
-    stages=(from_rule(fuse_activation), from_rule(split_reduction), Stage("delete_reshapes", delete_reshapes)),
-    objection=objection,
-)
+NEON = Backend("neon", "cpu", rules=(fuse_activation, split_reduction, delete_reshapes), objection=objection)

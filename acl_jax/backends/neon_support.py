@@ -6,8 +6,7 @@ from acl_jax.core.activation import Activation, as_activation
 from acl_jax.core.layout import NHWC
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kinds import kernel_of
+from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.graph.rewrites.padding import is_quantized_nhwc_average
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.layer import INTEGER_TYPES
@@ -31,7 +30,7 @@ def objection(node: Node, graph: Graph, rounding: Rounding) -> str | None:
         if tensor is not None and (reason := _why_not_tensor(node.kind, graph.tensors[tensor])):
             return reason
     if node.kind in _LAYERS:
-        layer = kernel_of(node, graph, rounding).layer
+        layer = computation_of(node, graph, rounding).layer
         return _why_not_pool(layer) if isinstance(layer, Pooling) else _why_not_weighted(layer)
     output = graph.tensors[node.outputs[0]]
     if node.kind == "activation":

@@ -3,30 +3,13 @@
 from collections.abc import Iterable
 from itertools import accumulate
 
-from acl_jax.core import layout as layouts
-from acl_jax.graph.families import WEIGHTED
-from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kinds import kernel_of
-from acl_jax.ops.transposed import TransposedConvolution
-from acl_jax.ops.weighted import WeightedLayer
+from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.quant.rounding import ROUNDINGS
 
 
 def multiply_accumulates(node: Node, graph: Graph) -> int:
     """Of a convolution or a matrix product, counting taps in the padding; 0 for any other kind."""
-    if node.kind not in (*WEIGHTED, "conv3d", "matmul"):
-        return 0
-    (x, w, *_), output = graph.input_infos(node), graph.tensors[node.outputs[0]]
-    assert x is not None
-    assert w is not None
-    if node.kind == "matmul":
-        return output.size * x.shape[-2 if node.options.get("transpose_a") else -1]
-    match kernel_of(node, graph, ROUNDINGS["tflite"]).layer:
-        case TransposedConvolution() as layer:
-            return x.size * w.size // x.shape[layouts.axis(layer.layout, "C")]
-        case WeightedLayer(output_channels=channels):
-            return output.size * w.size // channels
-    return output.size * w.size // output.shape[-1]
+    return computation_of(node, graph, ROUNDINGS["tflite"]).multiply_accumulates
 
 
 def constant_bytes(graph: Graph, tensors: Iterable[int | None]) -> int:

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kernel import Kernel
-from acl_jax.graph.kinds import kernel_of
+from acl_jax.graph.ir import Graph, Node, computation_of
+from acl_jax.graph.opdef import Computation
 from acl_jax.quant.rounding import Rounding
 
 
@@ -86,9 +85,10 @@ class Editor:
         return next(iter(readers)).node if is_private else None
 
     def private_producer(self, tensor: int | None, *kinds: str) -> Node | None:
-        """The node that writes a tensor, if it is of one of these kinds and has only one reader."""
+        """The node that writes a tensor, if it has only one reader and is of one of these kinds, if any are given."""
         producer = self.producer(tensor)
-        return producer if producer and producer.kind in kinds and self.only_reader(producer.outputs[0]) else None
+        is_wanted = producer and (producer.kind in kinds or not kinds) and self.only_reader(producer.outputs[0])
+        return producer if is_wanted else None
 
     def input_info(self, node: Node, position: int = 0) -> TensorInfo:
         tensor = node.inputs[position]
@@ -98,9 +98,9 @@ class Editor:
     def output_info(self, node: Node) -> TensorInfo:
         return self.tensors[node.outputs[0]]
 
-    def kernel(self, node: Node) -> Kernel:
-        """The node's plainest form, with its options resolved."""
-        return kernel_of(node, self.scope, self.rounding)
+    def computation(self, node: Node) -> Computation:
+        """The node's simplest computation, with its options resolved."""
+        return computation_of(node, self.scope, self.rounding)
 
     def add_tensor(self, info: TensorInfo, value: np.ndarray | None = None) -> int:
         """A new tensor, which is a constant if it has a value. It is dropped again if no node comes to use it."""

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from acl_jax.core.host import Target
 from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.kinds import OPS
+from acl_jax.graph.opdef import Computation, Context, OpDef
+from acl_jax.quant.rounding import Rounding
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One operation. `options` are the keyword arguments of its kind; an input of None was left out."""
+    """One use of the operator named `kind`. `options` are its keyword arguments; an input of None was left out."""
 
     kind: str
     name: str
@@ -19,6 +23,10 @@ class Node:
     outputs: tuple[int, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
     backend: str | None = None
+
+    @property
+    def op(self) -> OpDef:
+        return OPS[self.kind]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,3 +49,9 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"Graph({len(self.nodes)} nodes, inputs={self.inputs}, outputs={self.outputs})"
+
+
+def computation_of(node: Node, graph: Graph, rounding: Rounding, target: Target | None = None) -> Computation:
+    """How to compute a node of a graph: by the target's fastest methods, or with none by the simplest."""
+    context = Context(graph.tensors[node.outputs[0]].quant, rounding, target)
+    return node.op(context, *graph.input_infos(node), **node.options)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from acl_jax.graph.ir import Node
-from acl_jax.graph.kernel import Kernel
+from acl_jax.graph.opdef import Computation
 from acl_jax.model.compiled import CompiledGraph
 from acl_jax.model.nodes import run_node, weights_and_bias
 from acl_jax.model.program import Program
@@ -74,7 +74,7 @@ def describe_layers(
     )
 
 
-def weighted_layer(kernel: Kernel) -> WeightedLayer | None:
+def weighted_layer(kernel: Computation) -> WeightedLayer | None:
     return kernel.layer if isinstance(kernel.layer, WeightedLayer) else None
 
 
@@ -90,7 +90,7 @@ def _accumulate(program: Program, rounding: Rounding, activations: Mapping[int, 
     return results
 
 
-def _record(index: int, node: Node, kernel: Kernel, values: Mapping[Any, Any], accumulator: Any) -> LayerRecord:
+def _record(index: int, node: Node, kernel: Computation, values: Mapping[Any, Any], accumulator: Any) -> LayerRecord:
     weights, bias = weights_and_bias(node)
     operands = node.inputs if weights is None else node.inputs[:1]
     record = LayerRecord(

@@ -8,7 +8,6 @@ import numpy as np
 
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.families import WEIGHTED
 from acl_jax.graph.ir import Node
 from acl_jax.model.program import Program
 from acl_jax.quant.rounding import Rounding
@@ -42,7 +41,7 @@ def run_node(
 
 def weights_and_bias(node: Node) -> tuple[int | None, int | None]:
     """The tensors that a node has in these roles."""
-    _, weights, bias = (*node.inputs, None)[:3] if node.kind in WEIGHTED else (None, None, None)
+    _, weights, bias = (*node.inputs, None)[:3] if node.op.weighted else (None, None, None)
     return weights, bias
 
 

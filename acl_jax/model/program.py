@@ -17,7 +17,7 @@ from acl_jax.core.host import Target
 from acl_jax.core.layout import joined_shape
 from acl_jax.core.primitives import by_platform
 from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kernel import Kernel
+from acl_jax.graph.opdef import Computation
 from acl_jax.kernels.unfused import written_out
 from acl_jax.model.segments import Segment
 from acl_jax.quant.rounding import Rounding
@@ -36,7 +36,7 @@ class Program:
         is_for_cpu = any(backend.platform == "cpu" for backend in self._backends)
         self.target = target or (host_target() if is_for_cpu else Target("cpu"))
         pairs = zip(self._backends, graph.nodes, strict=True)
-        self.kernels = [backend.kernel(node, graph, rounding, self.target) for backend, node in pairs]
+        self.kernels = [backend.computation(node, graph, rounding, self.target) for backend, node in pairs]
         self.per_sample = set(graph.inputs)
         for node in graph.nodes:
             if not self.per_sample.isdisjoint(node.inputs):
@@ -193,7 +193,7 @@ class Program:
                 # XLA would compute a tensor anew inside each of its readers.
                 values[tensor] = written_out(value) if tensor in self._shared else value
 
-    def _run(self, node: Node, kernel: Kernel, values: dict[int, Any], packed: Any, samples: Any) -> Iterable[Any]:
+    def _run(self, node: Node, kernel: Computation, values: dict[int, Any], packed: Any, samples: Any) -> Iterable[Any]:
         tensors = node.inputs if packed is None else node.inputs[: kernel.activations]
         operands = [None if tensor is None else values[tensor] for tensor in tensors]
         run = partial(kernel.compute, packed=packed)

@@ -12,9 +12,7 @@ from jax import lax
 
 from acl_jax.core.errors import ValidationError
 from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
-from acl_jax.graph.families import CONVOLUTIONS
-from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kinds import kernel_of
+from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.interop.accelerated import accelerate
 from acl_jax.model.nodes import bias_quant, run_node, weights_and_bias
 from acl_jax.model.program import Program
@@ -70,18 +68,18 @@ class StraightThrough:
         """The same operation on real values; None if there is no such thing, and so no derivative."""
         if not any(is_real(self.tensors[tensor]) for tensor in node.outputs):
             return None
-        if node.kind in ("quantize", "dequantize", "cast"):
+        if node.op.converts:
             source = self._in_floats.input_infos(node)[0]
             identity = replace(node, kind="activation", options={"function": None})
             return identity if source and is_real(source) else None
         options = dict(node.options)
-        if node.kind in CONVOLUTIONS:
+        if "method" in node.op.options:
             options["method"] = "xla"
         if node.kind == "pad" and options.get("value") is not None:
             options["value"] = float(self._real(node.outputs[0], np.asarray(options["value"])))
         twin = replace(node, options=options)
         try:
-            kernel_of(twin, self._in_floats, self.rounding)
+            computation_of(twin, self._in_floats, self.rounding)
         except ValidationError:
             return None
         return twin

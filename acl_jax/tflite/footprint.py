@@ -9,11 +9,11 @@ from acl_jax.core.geometry import Span
 from acl_jax.core.limits import MAX_TENSOR_BYTES, MAX_WINDOW
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Node
-from acl_jax.graph.kernel import Kernel
+from acl_jax.graph.opdef import Computation
 from acl_jax.ops.pooling import Pooling
 
 
-def check_window(node: Node, kernel: Kernel, operands: list[TensorInfo | None]) -> None:
+def check_window(node: Node, kernel: Computation, operands: list[TensorInfo | None]) -> None:
     """For a node on channels-last operands, as a file's are."""
     layer = kernel.layer
     x, *parameters = operands

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from acl_jax.core.errors import ModelError, UnsupportedError, ValidationError, require
+from acl_jax.graph.checks import INDEX_TYPES
 from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kernel import INDEX_TYPES, Context
-from acl_jax.graph.kinds import KINDS
+from acl_jax.graph.kinds import OPS
+from acl_jax.graph.opdef import Context
 from acl_jax.ops.layer import INTEGER_TYPES
 from acl_jax.tflite.footprint import check_window
 from acl_jax.tflite.operators import OPERATORS, Operator
@@ -67,7 +68,7 @@ def _node(position: int, op: Operator) -> Node:
     try:
         kind, inputs, options = OPERATORS[_name(record)].translate(op)
         infos = [None if index is None else tensors.infos[index] for index in inputs]
-        kernel = KINDS[kind](Context(tensors.infos[record.outputs[0]].quant), *infos, **options)
+        kernel = OPS[kind](Context(tensors.infos[record.outputs[0]].quant), *infos, **options)
         op.require_outputs(len(kernel.outputs))
         for index, result in zip(record.outputs, kernel.outputs, strict=True):
             declared = tensors.infos[index].dtype

@@ -12,7 +12,7 @@ from acl_jax.core.limits import MAX_ACTIVATION_BYTES
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Node
-from acl_jax.graph.kernel import Kernel
+from acl_jax.graph.opdef import Computation
 from acl_jax.tflite.checks import check_tensor_size
 from acl_jax.tflite.records import DTYPES, ModelRecord, TensorRecord
 
@@ -29,7 +29,7 @@ class Tensors:
         self.written = set(record.inputs)
         self._record = record
         self._derived: dict[tuple[str, int], int] = {}
-        self._computable: dict[int, tuple[Node, Kernel]] = {}  # From constants and shapes alone.
+        self._computable: dict[int, tuple[Node, Computation]] = {}  # From constants and shapes alone.
         self._computed: dict[int, np.ndarray] = {}
         self._activation_bytes = 0
 
@@ -50,7 +50,7 @@ class Tensors:
             self.written.add(index)
         require(index in self.written, f"tensor {index} is read before it is written")
 
-    def write(self, node: Node, kernel: Kernel) -> None:
+    def write(self, node: Node, kernel: Computation) -> None:
         """Give a node's outputs their shapes. As in LiteRT, the operator decides them; the file's are only hints."""
         is_computable = node.kind == "shape" or all(index is None or self.is_known(index) for index in node.inputs)
         for index, result in zip(node.outputs, kernel.outputs, strict=True):
@@ -123,7 +123,7 @@ class Tensors:
         self.constants[index] = value
 
 
-def _run(kernel: Kernel, values: list[np.ndarray | None]) -> list[np.ndarray]:
+def _run(kernel: Computation, values: list[np.ndarray | None]) -> list[np.ndarray]:
     # A model may be loaded under a trace. With x64, sizes in int64 keep their value.
     with jax.ensure_compile_time_eval(), jax.enable_x64(True):
         operands: list[Any] = [jnp.asarray(value) for value in values] or [None]  # A shape does not read its input.

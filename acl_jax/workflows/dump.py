@@ -16,7 +16,7 @@ from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.files import atomic_folder, contents
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Node
-from acl_jax.graph.kernel import Kernel
+from acl_jax.graph.opdef import Computation
 from acl_jax.model.inputs import checked_inputs
 from acl_jax.model.layers import LayerRecord, weighted_layer
 from acl_jax.model.model import Model, compiled_graph
@@ -93,7 +93,7 @@ def _describe_tensor(info: TensorInfo) -> dict[str, Any]:
     return {"name": info.name, "quantization": quantization}
 
 
-def _describe_layer(node: Node, kernel: Kernel, record: LayerRecord) -> dict[str, Any]:
+def _describe_layer(node: Node, kernel: Computation, record: LayerRecord) -> dict[str, Any]:
     options = {key: option for key, option in node.options.items() if key not in ("method", "precision")}
     options |= {key: as_activation(options[key]) for key in ("activation", "function") if key in options}
     layer = kernel.layer

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import acl_jax as acl
-from acl_jax.graph.kinds import KINDS
+from acl_jax.graph.kinds import OPS
 from tests.support.graphs import Sketch, quant, random_inputs
 
 F32 = np.float32
@@ -23,12 +23,12 @@ def names(function, *kinds):
 
 
 class Recorder(acl.GraphBuilder):
-    def _add_many(self, kind, operands, name, out_quant=None, /, **options):
-        self.call = kind, operands, name, out_quant, options
+    def _add(self, op, operands, /, *, name, out_quant=None, **options):
+        self.call = op.name, operands, name, out_quant, options
         return (None,)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [name for name, op in OPS.items() if not op.backend])
 def test_every_kind_has_a_method_that_passes_each_argument_on(kind):
     g = Recorder()
     method = getattr(g, kind)
@@ -43,7 +43,7 @@ def test_every_kind_has_a_method_that_passes_each_argument_on(kind):
     assert positional == [argument for argument in arguments if argument not in {*options, "name", "out_quant"}]
     # Only the importer and the optimiser set these.
     internal = {"pool2d": {"requantize", "padding_was_input"}, "batch_norm": {"activation"}}.get(kind, set())
-    assert names(KINDS[kind], inspect.Parameter.KEYWORD_ONLY) - internal <= options.keys()
+    assert names(OPS[kind].define, inspect.Parameter.KEYWORD_ONLY) - internal <= options.keys()
 
 
 @pytest.mark.parametrize("layer", ["conv2d", "conv2d_transpose", "depthwise_conv2d", "fully_connected", "pool2d"])

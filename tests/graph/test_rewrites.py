@@ -256,8 +256,8 @@ def optimised(rule, graph):
 
 
 def test_every_rule_has_its_cases():
-    stages = {stage.name for name in ("reference", "neon") for stage in BACKENDS[name].stages}
-    rules = {rule.__name__ for rule in (*FIRST_RULES, *GENERIC_RULES)} | stages | {"fold_constants"}
+    own = {rule.__name__ for backend in BACKENDS.values() for rule in backend.rules}
+    rules = {rule.__name__ for rule in (*FIRST_RULES, *GENERIC_RULES)} | own | {"fold_constants"}
     assert FIRES.keys() == NEAR_MISSES.keys() == rules
 
 

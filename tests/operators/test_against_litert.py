@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from acl_jax.graph.kinds import kernel_of
+from acl_jax.graph.ir import computation_of
 from acl_jax.quant.rounding import ROUNDINGS
 from acl_jax.tflite.importer import to_graph
 from acl_jax.tflite.operators import OPERATORS
@@ -58,7 +58,7 @@ def uncompiled(file):
     graph = to_graph(file.record)
     values = {**graph.constants, **dict(zip(graph.inputs, file.inputs(), strict=True))}
     for node in graph.nodes:
-        values[node.outputs[0]] = kernel_of(node, graph, ROUNDINGS["tflite"]).run(*map(values.get, node.inputs))
+        values[node.outputs[0]] = computation_of(node, graph, ROUNDINGS["tflite"]).run(*map(values.get, node.inputs))
     return [np.asarray(values[output]) for output in graph.outputs]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import acl_jax as acl
-from acl_jax.graph.kinds import kernel_of
+from acl_jax.graph.ir import computation_of
 from acl_jax.quant.rounding import ROUNDINGS
 from acl_jax.tflite.importer import to_graph
 from acl_jax.tflite.operators import OPERATORS
@@ -23,7 +23,7 @@ def check(record):
     except acl.ModelError:
         return False
     node = graph.nodes[-1]
-    kernel = kernel_of(node, graph, ROUNDINGS["tflite"])
+    kernel = computation_of(node, graph, ROUNDINGS["tflite"])
 
     def run(*operands):
         if kernel.pack:

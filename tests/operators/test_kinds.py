@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 
 import acl_jax as acl
-from acl_jax.graph.kernel import Context
-from acl_jax.graph.kinds import KINDS
+from acl_jax.graph.kinds import OPS
+from acl_jax.graph.opdef import Context
 
 rng = np.random.default_rng(0)
 
 
 def run(kind, *arrays, layout=None, quant=None, **options):
     infos = [acl.TensorInfo(array.shape, array.dtype, layout if array.ndim == 4 else None, quant) for array in arrays]
-    kernel = KINDS[kind](Context(), *infos, **options)
+    kernel = OPS[kind](Context(), *infos, **options)
     result = np.asarray(kernel.run(*map(jnp.asarray, arrays)))
     assert (result.shape, result.dtype) == (kernel.outputs[0].shape, kernel.outputs[0].dtype)
     return result

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from acl_jax.graph.families import BINARY
+from acl_jax.graph.kinds import OPS
 from acl_jax.tflite.operators import OPERATORS
 from acl_jax.tflite.records import DTYPES
 from tests.support.operator_cases import MAKERS
@@ -15,7 +15,8 @@ from tests.support.operator_files import SAMPLES, constant, variable
 WEIGHTED = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 2}  # Where x is.
 _NEED_AXES = {*WEIGHTED, "BATCH_TO_SPACE_ND", "GATHER", "GATHER_ND", "L2_NORMALIZATION", "LOG_SOFTMAX", "SPLIT"}
 _NEED_AXES |= {"SPLIT_V", "TFLite_Detection_PostProcess"}
-_SEVERAL_OPERANDS = {"CONCATENATION", "PACK", "POW", *map(str.upper, BINARY)}
+_SEVERAL_OPERANDS = {"CONCATENATION", "PACK", "POW"}
+_SEVERAL_OPERANDS |= {name.upper() for name, op in OPS.items() if op.elementwise and len(op.operands) == 2}
 _SPECIAL_FLOATS = (0.0, -0.0, np.inf, -np.inf, np.nan, 100.0, -100.0, 1 / 64, 0.5, -1.5)
 _EIGHT_BITS = (np.int8, np.uint8)
 

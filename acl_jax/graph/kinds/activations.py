@@ -9,8 +9,9 @@ from acl_jax.core.activation import Activation, ActivationLike, as_activation
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, finite, require_real, require_rows, single_quant
+from acl_jax.graph.checks import finite, require_real, require_rows, single_quant
 from acl_jax.graph.kinds.unary import Formula, elementwise
+from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale, unary, xnnpack
 from acl_jax.kernels.rescale import Integers
 from acl_jax.kernels.softmax import quantized_log_softmax, quantized_softmax
@@ -20,7 +21,9 @@ from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.rounding import Rounding
 
 
-def activation(context: Context, x: TensorInfo, *, function: ActivationLike) -> Kernel:
+@op(elementwise=True, scales=Scales.OWN, takes_out_quant=True)
+def activation(context: Context, x: TensorInfo, function: ActivationLike) -> Computation:
+    """Apply an `acl.Activation`, or the one with this name."""
     require_real("x", x)
     output, apply = context.output(x), as_activation(function)
     if x.dtype not in INTEGER_TYPES or not apply.bounds:
@@ -34,7 +37,7 @@ def activation(context: Context, x: TensorInfo, *, function: ActivationLike) -> 
         steps = scale_by(rescale.centred(codes, before), ratio, twice=context.rounding.twice)
         return rescale.stored(steps, after, clamp_range(apply.bounds, after, x.dtype), x.dtype)
 
-    return Kernel((output,), relu, batched=True)
+    return Computation((output,), relu, batched=True)
 
 
 def _tabulate(
@@ -64,16 +67,17 @@ def _tabulate(
     return formula(steps, in_scale, out_scale)
 
 
-def softmax(context: Context, x: TensorInfo, *, beta: float = 1.0) -> Kernel:
-    """Over the last axis. An 8-bit result counts 256ths above the type's minimum."""
+@op(scales=Scales.OWN, int8_output=Quantization(1 / 256, -128), takes_out_quant=True)
+def softmax(context: Context, x: TensorInfo, *, beta: float = 1.0) -> Computation:
+    """softmax(beta * x) along the last axis. An 8-bit result counts 256ths above the type's minimum."""
     require_rows(x)
     beta = finite("beta", beta)
     if x.dtype not in INTEGER_TYPES:
-        return Kernel((context.output(x),), partial(_float_softmax, beta=beta), batched=x.ndim > 1)
+        return Computation((context.output(x),), partial(_float_softmax, beta=beta), batched=x.ndim > 1)
     require(beta > 0, f"beta must be positive for a quantized x, got {beta}")
     step = float(np.float32(beta)) * single_quant("x", x).scale
     output = output_at(Quantization(1 / 256, np.iinfo(x.dtype).min), context, x)
-    return Kernel((output,), lambda logits: quantized_softmax(logits, step), batched=x.ndim > 1)
+    return Computation((output,), lambda logits: quantized_softmax(logits, step), batched=x.ndim > 1)
 
 
 def _float_softmax(logits: jax.Array, beta: float) -> jax.Array:
@@ -82,14 +86,15 @@ def _float_softmax(logits: jax.Array, beta: float) -> jax.Array:
     return jax.nn.softmax(logits)
 
 
-def log_softmax(context: Context, x: TensorInfo) -> Kernel:
-    """Over the last axis. An 8-bit result counts 16ths below the type's maximum."""
+@op(scales=Scales.OWN, int8_output=Quantization(1 / 16, 127))
+def log_softmax(context: Context, x: TensorInfo) -> Computation:
+    """log(softmax(x)) along the last axis. An 8-bit result counts 16ths below the type's maximum."""
     require_rows(x)
     if x.dtype not in INTEGER_TYPES:
-        return Kernel((context.output(x),), jax.nn.log_softmax, batched=x.ndim > 1)
+        return Computation((context.output(x),), jax.nn.log_softmax, batched=x.ndim > 1)
     step = single_quant("x", x).scale
     output = output_at(Quantization(1 / 16, np.iinfo(x.dtype).max), context, x)
-    return Kernel((output,), lambda logits: quantized_log_softmax(logits, step), batched=x.ndim > 1)
+    return Computation((output,), lambda logits: quantized_log_softmax(logits, step), batched=x.ndim > 1)
 
 
 def output_at(quant: Quantization, context: Context, x: TensorInfo) -> TensorInfo:

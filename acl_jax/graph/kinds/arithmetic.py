@@ -14,16 +14,8 @@ from jax.typing import DTypeLike
 from acl_jax.core.activation import Activation, ActivationLike, as_activation
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import (
-    INDEX_TYPES,
-    Context,
-    Kernel,
-    broadcast_shape,
-    require_number,
-    require_real,
-    require_type,
-    single_quant,
-)
+from acl_jax.graph.checks import INDEX_TYPES, broadcast_shape, require_number, require_real, require_type, single_quant
+from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale, xnnpack
 from acl_jax.kernels.rescale import Integers
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
@@ -35,8 +27,12 @@ _Binary = Callable[[jax.Array, jax.Array], jax.Array]
 # From a's steps and scale, b's, and the output's scale, to the output's steps.
 _Formula = Callable[[Integers, float, Integers, float, float], Integers]
 
+_arithmetic_op = partial(op, elementwise=True, absorbs_activation=True, clamps_floats=True, takes_out_quant=True)
 
-def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
+
+@_arithmetic_op(scales=Scales.OWN)
+def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Computation:
+    """activation(a + b)."""
     steps = _delegating(context, xnnpack.add_steps, partial(rescale.add_steps, twice=context.rounding.twice))
     kernel = _arithmetic(context, a, b, operator.add, steps, activation)
     out_quant = kernel.outputs[0].quant
@@ -46,7 +42,9 @@ def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
     return replace(kernel, run=lambda x, y: (Plane.fit(kernel.run, slopes, a.dtype) or kernel.run)(x, y))
 
 
-def sub(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
+@_arithmetic_op(scales=Scales.OWN)
+def sub(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Computation:
+    """activation(a - b)."""
     steps = _delegating(
         context,
         lambda x, x_scale, y, *scales: xnnpack.add_steps(x, x_scale, -y, *scales),
@@ -55,15 +53,19 @@ def sub(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
     return _arithmetic(context, a, b, operator.sub, steps, activation)
 
 
-def mul(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
+@_arithmetic_op(scales=Scales.OWN)
+def mul(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Computation:
+    """activation(a * b)."""
+
     def steps(x: Integers, x_scale: float, y: Integers, y_scale: float, out_scale: float) -> Integers:
         return scale_by(x * y, context.rounding.quotient([x_scale, y_scale], [out_scale]), twice=context.rounding.twice)
 
     return _arithmetic(context, a, b, operator.mul, _delegating(context, xnnpack.product_steps, steps), activation)
 
 
-def div(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Kernel:
-    """Index types round towards zero, as in C."""
+@_arithmetic_op()
+def div(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Computation:
+    """activation(a / b). int32 and int64 round towards zero, as in C."""
 
     def steps(x: Integers, x_scale: float, y: Integers, y_scale: float, out_scale: float) -> Integers:
         ratio = context.rounding.quotient([x_scale], [y_scale, out_scale])
@@ -79,12 +81,15 @@ def div(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
     return _arithmetic(context, a, b, plain, steps, activation)
 
 
-def squared_difference(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
+@op(elementwise=True, takes_out_quant=True)
+def squared_difference(context: Context, a: TensorInfo, b: TensorInfo) -> Computation:
+    """(a - b) ** 2."""
     steps = partial(rescale.squared_difference_steps, twice=context.rounding.twice)
     return _arithmetic(context, a, b, lambda x, y: jnp.square(x - y), steps)
 
 
-def prelu(context: Context, x: TensorInfo, slope: TensorInfo) -> Kernel:
+@op(elementwise=True, scales=Scales.OWN, takes_out_quant=True)
+def prelu(context: Context, x: TensorInfo, slope: TensorInfo) -> Computation:
     """x where it is not negative, and elsewhere x * slope."""
     require_real("x", x)
 
@@ -97,18 +102,21 @@ def prelu(context: Context, x: TensorInfo, slope: TensorInfo) -> Kernel:
     return _arithmetic(context, x, slope, lambda x, slope: jnp.where(x >= 0, x, x * slope), steps)
 
 
-def maximum(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    """Of stored values, whatever their quantization, as in LiteRT. If either is NaN, it is b."""
+@op(elementwise=True, scales=Scales.JOINED)
+def maximum(context: Context, a: TensorInfo, b: TensorInfo) -> Computation:
+    """The larger stored value, whatever the quantizations, as in LiteRT. If either is NaN, it is b."""
     return _on_stored_values(context, a, b, lambda x, y: jnp.where(x > y, x, y))
 
 
-def minimum(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    """Of stored values, whatever their quantization, as in LiteRT. If either is NaN, it is b."""
+@op(elementwise=True, scales=Scales.JOINED)
+def minimum(context: Context, a: TensorInfo, b: TensorInfo) -> Computation:
+    """The smaller stored value, whatever the quantizations, as in LiteRT. If either is NaN, it is b."""
     return _on_stored_values(context, a, b, lambda x, y: jnp.where(x < y, x, y))
 
 
-def floor_div(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
-    """Of stored values, whatever their quantization, as in LiteRT."""
+@op(elementwise=True)
+def floor_div(context: Context, a: TensorInfo, b: TensorInfo) -> Computation:
+    """a // b, of stored values, whatever their quantization, as in LiteRT."""
 
     def floats(x: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.where((y == 0) | jnp.isinf(x) | jnp.isinf(y), jnp.floor(x / y), x // y)
@@ -116,7 +124,9 @@ def floor_div(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
     return _on_stored_values(context, a, b, floats if a.dtype in FLOAT_TYPES else jnp.floor_divide)
 
 
-def power(context: Context, a: TensorInfo, b: TensorInfo) -> Kernel:
+@op(elementwise=True)
+def power(context: Context, a: TensorInfo, b: TensorInfo) -> Computation:
+    """a ** b, for floats, int32 and int64."""
     require_type("a", a, FLOAT_TYPES + INDEX_TYPES)
     return _on_stored_values(context, a, b, jnp.power)
 
@@ -135,9 +145,9 @@ def _delegating(context: Context, as_xnnpack: Callable[..., Integers | None], ot
     return formula
 
 
-def _on_stored_values(context: Context, a: TensorInfo, b: TensorInfo, function: _Binary) -> Kernel:
+def _on_stored_values(context: Context, a: TensorInfo, b: TensorInfo, function: _Binary) -> Computation:
     require_type("a", a, FLOAT_TYPES + INTEGER_TYPES + INDEX_TYPES)
-    return Kernel((broadcast_output(context, a, b),), function, batched=a.shape == b.shape)
+    return Computation((broadcast_output(context, a, b),), function, batched=a.shape == b.shape)
 
 
 def _arithmetic(
@@ -147,15 +157,15 @@ def _arithmetic(
     plain: _Binary,
     quantized: _Formula,
     activation: ActivationLike = None,
-) -> Kernel:
+) -> Computation:
     require_number("a", a)
     output, function, batched = broadcast_output(context, a, b), as_activation(activation), a.shape == b.shape
     if a.dtype in FLOAT_TYPES:
-        return Kernel((output,), lambda x, y: function(plain(x, y)), batched=batched)
+        return Computation((output,), lambda x, y: function(plain(x, y)), batched=batched)
 
     require(function.bounds, f"the activation of {a.dtype} values must be a ReLU, got {function.name!r}")
     if a.dtype in INDEX_TYPES:
-        return Kernel((output,), lambda x, y: jnp.clip(plain(x, y), *_whole_bounds(function)), batched=batched)
+        return Computation((output,), lambda x, y: jnp.clip(plain(x, y), *_whole_bounds(function)), batched=batched)
     a_quant, b_quant, out_quant = single_quant("a", a), single_quant("b", b), single_quant("the output", output)
 
     def run(x: Integers, y: Integers) -> Integers:
@@ -163,7 +173,7 @@ def _arithmetic(
         steps = quantized(x, a_quant.scale, y, b_quant.scale, out_quant.scale)
         return rescale.stored(steps, out_quant, clamp_range(function.bounds, out_quant, output.dtype), output.dtype)
 
-    return Kernel((output,), run, batched=batched)
+    return Computation((output,), run, batched=batched)
 
 
 def _whole_bounds(function: Activation) -> list[int | None]:

@@ -11,11 +11,13 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import Pair, Widths, int_pair, integer, is_sequence
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, integers, single_quant
+from acl_jax.graph.checks import integers, single_quant
 from acl_jax.graph.kinds.images import image_layout
+from acl_jax.graph.opdef import Computation, Context, Scales, op
 
 
-def space_to_depth(context: Context, x: TensorInfo, *, block: int) -> Kernel:
+@op(scales=Scales.KEPT)
+def space_to_depth(context: Context, x: TensorInfo, block: int) -> Computation:
     """Each `block` x `block` square of pixels becomes one pixel, with their channels row by row."""
     block, layout, (batch, height, width, channels) = _image(x, block)
     require(height % block == width % block == 0, f"block={block} must divide the height and width, {height}x{width}")
@@ -24,7 +26,8 @@ def space_to_depth(context: Context, x: TensorInfo, *, block: int) -> Kernel:
     return _regrouped(context, x, layout, (batch, rows, block, cols, block, channels), shape)
 
 
-def depth_to_space(context: Context, x: TensorInfo, *, block: int) -> Kernel:
+@op(scales=Scales.KEPT)
+def depth_to_space(context: Context, x: TensorInfo, block: int) -> Computation:
     """The inverse of `space_to_depth`."""
     block, layout, (batch, height, width, channels) = _image(x, block)
     require(channels % block**2 == 0, f"the square of block={block} must divide the {channels} channels")
@@ -37,17 +40,18 @@ def _image(x: TensorInfo, block: object) -> tuple[int, str, tuple[int, ...]]:
     return integer("block", block, minimum=1), layout, layouts.convert_shape(x.shape, layout, layouts.NHWC)
 
 
-def _regrouped(context: Context, x: TensorInfo, layout: str, parts: Sequence[int], shape: Sequence[int]) -> Kernel:
+def _regrouped(context: Context, x: TensorInfo, layout: str, parts: Sequence[int], shape: Sequence[int]) -> Computation:
     """Split an image into six axes, exchange the middle two, and join them into an NHWC `shape`."""
 
     def run(image: jax.Array) -> jax.Array:
         exchanged = layouts.convert(image, layout, layouts.NHWC).reshape(parts).swapaxes(2, 3)
         return layouts.convert(exchanged.reshape(shape), layouts.NHWC, layout)
 
-    return Kernel((context.output(x, layouts.convert_shape(shape, layouts.NHWC, layout)),), run)
+    return Computation((context.output(x, layouts.convert_shape(shape, layouts.NHWC, layout)),), run)
 
 
-def space_to_batch(context: Context, x: TensorInfo, *, block: Sequence[int], padding: Widths | None = None) -> Kernel:
+@op(scales=Scales.KEPT)
+def space_to_batch(context: Context, x: TensorInfo, block: Sequence[int], padding: Widths | None = None) -> Computation:
     """Pad the axes after the first with real zeros, and make a sample of each position within a block."""
     blocks, widths = _blocks(x, block, "padding", padding)
     count, (batch, *padded) = len(blocks), (size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
@@ -67,10 +71,11 @@ def space_to_batch(context: Context, x: TensorInfo, *, block: Sequence[int], pad
         parts = array.reshape(batch, *_interleaved(sizes, blocks), *rest)
         return parts.transpose(_blocks_first(count, parts.ndim)).reshape(output.shape)
 
-    return Kernel((output,), run)
+    return Computation((output,), run)
 
 
-def batch_to_space(context: Context, x: TensorInfo, *, block: Sequence[int], crops: Widths | None = None) -> Kernel:
+@op(scales=Scales.KEPT)
+def batch_to_space(context: Context, x: TensorInfo, block: Sequence[int], crops: Widths | None = None) -> Computation:
     """The inverse of `space_to_batch`."""
     blocks, widths = _blocks(x, block, "crops", crops)
     count, (batch, left_over) = len(blocks), divmod(x.shape[0], math.prod(blocks))
@@ -85,7 +90,7 @@ def batch_to_space(context: Context, x: TensorInfo, *, block: Sequence[int], cro
         joined = parts.transpose(np.argsort(_blocks_first(count, parts.ndim))).reshape(whole)
         return joined[tuple(slice(before, before + size) for (before, _), size in zip(widths, shape, strict=True))]
 
-    return Kernel((context.output(x, shape),), run)
+    return Computation((context.output(x, shape),), run)
 
 
 def _blocks(x: TensorInfo, block: object, name: str, widths: Widths | None) -> tuple[tuple[int, ...], list[Pair]]:

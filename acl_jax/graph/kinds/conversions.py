@@ -5,7 +5,8 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, require_real, require_type, single_quant
+from acl_jax.graph.checks import require_real, require_type, single_quant
+from acl_jax.graph.opdef import Computation, Context, op
 from acl_jax.kernels import rescale, xnnpack
 from acl_jax.kernels.rescale import Integers
 from acl_jax.ops.layer import INTEGER_TYPES
@@ -13,13 +14,14 @@ from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.output_stage import clamp_range
 
 
-def quantize(context: Context, x: TensorInfo, *, dtype: DTypeLike = np.int8) -> Kernel:
-    """Floats can get a scale for each channel."""
+@op(elementwise=True, converts=True, takes_out_quant=True)
+def quantize(context: Context, x: TensorInfo, dtype: DTypeLike = np.int8) -> Computation:
+    """Floats, or integers with another quantization, as int8 or uint8. Floats can get a scale for each channel."""
     require_real("x", x)
     output = context.output(x, dtype=dtype)
     require_type("dtype", output, INTEGER_TYPES)
     if x.dtype not in INTEGER_TYPES and output.quant and output.quant.axis is not None:
-        return Kernel((output,), output.quantize)
+        return Computation((output,), output.quantize)
     after = single_quant("the output", output)
     as_xnnpack = context.rounding.name == "xnnpack" and x.dtype in (np.float32, np.float16, output.dtype)
 
@@ -27,9 +29,11 @@ def quantize(context: Context, x: TensorInfo, *, dtype: DTypeLike = np.int8) -> 
         return rescale.stored(steps, after, clamp_range(None, after, output.dtype), output.dtype)
 
     if x.dtype not in INTEGER_TYPES and as_xnnpack:
-        return Kernel((output,), lambda real: stored(xnnpack.quantized_steps(real, after, output.dtype)), batched=True)
+        return Computation(
+            (output,), lambda real: stored(xnnpack.quantized_steps(real, after, output.dtype)), batched=True
+        )
     if x.dtype not in INTEGER_TYPES:
-        return Kernel((output,), output.quantize, batched=True)
+        return Computation((output,), output.quantize, batched=True)
     before = single_quant("x", x)
 
     def requantize(codes: Integers) -> Integers:
@@ -40,20 +44,23 @@ def quantize(context: Context, x: TensorInfo, *, dtype: DTypeLike = np.int8) -> 
             return stored(delegated)
         return stored(scale_by(steps, before.scale / after.scale, twice=context.rounding.twice))
 
-    return Kernel((output,), requantize, batched=True)
+    return Computation((output,), requantize, batched=True)
 
 
-def dequantize(context: Context, x: TensorInfo) -> Kernel:
+@op(elementwise=True, converts=True, runs_in_numpy=True)
+def dequantize(context: Context, x: TensorInfo) -> Computation:
+    """Quantized integers, or float16, as float32."""
     require_type("x", x, (*INTEGER_TYPES, np.float16))
     output = context.output(x, dtype=np.float32)
     if x.dtype == np.float16:
-        return Kernel((output,), lambda half: half.astype(np.float32), batched=True)
+        return Computation((output,), lambda half: half.astype(np.float32), batched=True)
     if x.quant is None:
         single_quant("x", x)
-    return Kernel((output,), x.dequantize)
+    return Computation((output,), x.dequantize)
 
 
-def cast(context: Context, x: TensorInfo, *, dtype: DTypeLike) -> Kernel:
+@op(elementwise=True, converts=True, takes_out_quant=True)
+def cast(context: Context, x: TensorInfo, dtype: DTypeLike) -> Computation:
     """Stored values in another type, whatever their quantization. Floats round towards zero."""
     output = context.output(x, dtype=TensorInfo((), dtype).dtype)
-    return Kernel((output,), lambda array: array.astype(jax.dtypes.canonicalize_dtype(output.dtype)), batched=True)
+    return Computation((output,), lambda array: array.astype(jax.dtypes.canonicalize_dtype(output.dtype)), batched=True)

@@ -9,10 +9,12 @@ import numpy as np
 from acl_jax.core.arguments import flag, integer, is_sequence
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, finite, require_addressable, require_real
+from acl_jax.graph.checks import finite, require_addressable, require_real
+from acl_jax.graph.opdef import Computation, Context, op
 from acl_jax.kernels import detection
 
 
+@op(several_outputs=True)
 def detection_postprocess(
     context: Context,
     encodings: TensorInfo,
@@ -27,7 +29,7 @@ def detection_postprocess(
     max_classes_per_detection: int = 1,
     detections_per_class: int = 100,
     use_regular_nms: bool = False,
-) -> Kernel:
+) -> Computation:
     """From encodings [1, B, 4 or more], scores [1, B, classes] and anchors [B, 4] to boxes, classes, scores, count.
 
     The scores may have a background class in front. `scales` divide the encodings' y, x, height and width. The results
@@ -63,7 +65,7 @@ def detection_postprocess(
         found = best.found if is_regular else best.found[::classes_each]
         return table[..., :4], table[..., 4], table[..., 5], found.sum(dtype=np.float32, keepdims=True)
 
-    return Kernel(
+    return Computation(
         tuple(TensorInfo(shape, np.float32) for shape in ((1, places, 4), (1, places), (1, places), (1,))), run
     )
 

@@ -8,7 +8,8 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.arguments import PairLike, flag, int_pair
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, require_type
+from acl_jax.graph.checks import require_type
+from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import resize
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 
@@ -20,9 +21,11 @@ def image_layout(x: TensorInfo) -> str:
     return layout
 
 
+@op(scales=Scales.KEPT)
 def resize_bilinear(
-    context: Context, x: TensorInfo, *, size: PairLike, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Kernel:
+    context: Context, x: TensorInfo, size: PairLike, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Computation:
+    """Interpolate x [N, H, W, C] to [N, *size, C]."""
     require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers exclude each other")
     require_type("x", x, FLOAT_TYPES + INTEGER_TYPES)
     as_xnnpack = context.rounding.name == "xnnpack" and x.dtype in INTEGER_TYPES
@@ -30,18 +33,20 @@ def resize_bilinear(
     return _resize(function, context, x, size, align_corners, half_pixel_centers)
 
 
+@op(scales=Scales.KEPT)
 def resize_nearest(
-    context: Context, x: TensorInfo, *, size: PairLike, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Kernel:
+    context: Context, x: TensorInfo, size: PairLike, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Computation:
+    """Take the nearest pixels of x [N, H, W, C], giving [N, *size, C]."""
     return _resize(resize.resize_nearest, context, x, size, align_corners, half_pixel_centers)
 
 
 def _resize(
     function: Callable[..., jax.Array], context: Context, x: TensorInfo, size: PairLike, corners: bool, centres: bool
-) -> Kernel:
+) -> Computation:
     layout = image_layout(x)
     new_size = int_pair("size", size)
     sampling = resize.Sampling(flag("align_corners", corners), flag("half_pixel_centers", centres))
     batch, _, _, channels = layouts.convert_shape(x.shape, layout, "NHWC")
     output = context.output(x, layouts.convert_shape((batch, *new_size, channels), "NHWC", layout))
-    return Kernel((output,), lambda image: function(image, new_size, sampling, layout), batched=True)
+    return Computation((output,), lambda image: function(image, new_size, sampling, layout), batched=True)

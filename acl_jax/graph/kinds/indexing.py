@@ -10,18 +10,20 @@ from jax import lax
 from acl_jax.core.arguments import Bounds, axis_index, is_integer, is_sequence
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import INDEX_TYPES, Context, Kernel, distinct_axes, integers, require_type
+from acl_jax.graph.checks import INDEX_TYPES, distinct_axes, integers, require_type
+from acl_jax.graph.opdef import Computation, Context, Scales, op
 
 
+@op(scales=Scales.KEPT)
 def slice_(
     context: Context,
     x: TensorInfo,
-    *,
     start: Bounds,
     stop: Bounds,
     step: Bounds | None = None,
+    *,
     shape: Sequence[int] | None = None,
-) -> Kernel:
+) -> Computation:
     """`x[start:stop:step]` along each axis, as in Python. `shape` may then drop or add axes of length 1."""
     step = [1] * x.ndim if step is None else step
     for name, bounds in {"start": start, "stop": stop, "step": step}.items():
@@ -42,10 +44,11 @@ def slice_(
         part = lax.slice(array, firsts, limits, [indices.step if len(indices) > 1 else 1 for indices in forwards])
         return lax.rev(part, [axis for axis, indices in enumerate(picked) if indices.step < 0]).reshape(new_shape)
 
-    return Kernel((output,), run)
+    return Computation((output,), run)
 
 
-def split(context: Context, x: TensorInfo, *, sizes: Sequence[int], axis: int = 0) -> Kernel:
+@op(several_outputs=True, scales=Scales.KEPT)
+def split(context: Context, x: TensorInfo, sizes: Sequence[int], axis: int = 0) -> Computation:
     """Parts of these sizes along an axis. One size may be -1."""
     along, given = axis_index("axis", axis, x.ndim), integers("sizes", sizes, minimum=-1)
     rest = x.shape[along] - sum(given) - 1
@@ -55,23 +58,31 @@ def split(context: Context, x: TensorInfo, *, sizes: Sequence[int], axis: int = 
         f"sizes must add up to {x.shape[along]}, the length of axis {along}; got {given}",
     )
     outputs = tuple(context.output(x, (*x.shape[:along], size, *x.shape[along + 1 :])) for size in resolved)
-    return Kernel(outputs, lambda array: tuple(lax.split(array, resolved, along)), batched=along != 0)
+    return Computation(outputs, lambda array: tuple(lax.split(array, resolved, along)), batched=along != 0)
 
 
-def unstack(context: Context, x: TensorInfo, *, axis: int = 0) -> Kernel:
+@op(several_outputs=True, scales=Scales.KEPT)
+def unstack(context: Context, x: TensorInfo, axis: int = 0) -> Computation:
     """One output for each index along an axis."""
     along = axis_index("axis", axis, x.ndim)
     require(x.shape[along], f"axis {along} of {x.summary()} must not be empty")
     output = context.output(x, (*x.shape[:along], *x.shape[along + 1 :]))
-    return Kernel((output,) * x.shape[along], lambda array: tuple(jnp.unstack(array, axis=along)), batched=along != 0)
+    return Computation(
+        (output,) * x.shape[along], lambda array: tuple(jnp.unstack(array, axis=along)), batched=along != 0
+    )
 
 
-def flip(context: Context, x: TensorInfo, *, axes: int | Sequence[int]) -> Kernel:
+@op(scales=Scales.KEPT)
+def flip(context: Context, x: TensorInfo, axes: int | Sequence[int]) -> Computation:
+    """Reverse the order along `axes`."""
     reversed_axes = distinct_axes(axes, x)
-    return Kernel((context.output(x),), lambda array: lax.rev(array, reversed_axes), batched=0 not in reversed_axes)
+    return Computation(
+        (context.output(x),), lambda array: lax.rev(array, reversed_axes), batched=0 not in reversed_axes
+    )
 
 
-def gather(context: Context, x: TensorInfo, indices: TensorInfo, *, axis: int = 0, batch_dims: int = 0) -> Kernel:
+@op(takes_indices=True, scales=Scales.KEPT)
+def gather(context: Context, x: TensorInfo, indices: TensorInfo, axis: int = 0, *, batch_dims: int = 0) -> Computation:
     """NumPy's `take`, apart for each index along the first `batch_dims` axes. Indices out of range are clamped."""
     require_type("indices", indices, INDEX_TYPES)
     along = axis_index("axis", axis, x.ndim)
@@ -88,10 +99,11 @@ def gather(context: Context, x: TensorInfo, indices: TensorInfo, *, axis: int = 
 
     for _ in range(shared):
         take = jax.vmap(take)
-    return Kernel((context.output(x, (*x.shape[:along], *indices.shape[shared:], *x.shape[along + 1 :])),), take)
+    return Computation((context.output(x, (*x.shape[:along], *indices.shape[shared:], *x.shape[along + 1 :])),), take)
 
 
-def gather_nd(context: Context, x: TensorInfo, indices: TensorInfo) -> Kernel:
+@op(takes_indices=True, scales=Scales.KEPT)
+def gather_nd(context: Context, x: TensorInfo, indices: TensorInfo) -> Computation:
     """The last axis of `indices` holds positions along the first axes of x. Indices out of range are clamped."""
     require_type("indices", indices, INDEX_TYPES)
     require(
@@ -102,4 +114,4 @@ def gather_nd(context: Context, x: TensorInfo, indices: TensorInfo) -> Kernel:
     def run(array: jax.Array, positions: jax.Array) -> jax.Array:
         return array.at[tuple(jnp.unstack(positions, axis=-1))].get(mode="clip", wrap_negative_indices=False)
 
-    return Kernel((context.output(x, (*indices.shape[:-1], *x.shape[indices.shape[-1] :])),), run)
+    return Computation((context.output(x, (*indices.shape[:-1], *x.shape[indices.shape[-1] :])),), run)

@@ -1,42 +1,60 @@
-"""The node kinds that are layer functions. `configure` is their shape rule, and its plan is what runs."""
+"""The operators that are layer functions. `configure` is their shape rule, and its plan is what runs."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import jax
+
 from acl_jax.codegen.host import host_target
+from acl_jax.core import layout as layouts
 from acl_jax.core.activation import ActivationLike, as_activation
 from acl_jax.core.arguments import flag
 from acl_jax.core.errors import require
 from acl_jax.core.host import Target
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, single_quant
+from acl_jax.graph.checks import single_quant
+from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.ops import functions
 from acl_jax.ops.layer import INTEGER_TYPES
 from acl_jax.ops.pooling import Pooling
 from acl_jax.ops.routine import Routine, make_routine
 from acl_jax.ops.select import select
 from acl_jax.ops.stages import describe
+from acl_jax.ops.transposed import TransposedConvolution
+from acl_jax.ops.weighted import WeightedLayer
 from acl_jax.quant.output_stage import clamp_range
 
+_weighted_op = partial(op, weighted=True, clamps_floats=True, scales=Scales.OWN, takes_out_quant=True)
 
-def conv2d(context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any) -> Kernel:
+
+@_weighted_op(layer_function=functions.conv2d, absorbs_activation=True)
+def conv2d(
+    context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
+) -> Computation:
+    """`acl.conv2d`: x [N, H, W, C] and w [KH, KW, C / groups, O] give [N, OH, OW, O]."""
     return _weighted(_routine(functions.conv2d, context, x, w, bias, **_full_precision(options)))
 
 
+@_weighted_op(layer_function=functions.depthwise_conv2d, absorbs_activation=True)
 def depthwise_conv2d(
     context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
-) -> Kernel:
+) -> Computation:
+    """`acl.depthwise_conv2d`: x [N, H, W, C] and w [KH, KW, 1, C * M] give [N, OH, OW, C * M]."""
     return _weighted(_routine(functions.depthwise_conv2d, context, x, w, bias, **_full_precision(options)))
 
 
+@_weighted_op(layer_function=functions.conv2d_transpose)
 def conv2d_transpose(
     context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
-) -> Kernel:
+) -> Computation:
+    """`acl.conv2d_transpose`, the adjoint of `conv2d` with the same w, stride and padding."""
     return _weighted(_routine(functions.conv2d_transpose, context, x, w, bias, **_full_precision(options)))
 
 
+@_weighted_op(layer_function=functions.fully_connected, absorbs_activation=True)
 def fully_connected(
     context: Context,
     x: TensorInfo,
@@ -45,8 +63,11 @@ def fully_connected(
     *,
     keepdims: bool = False,
     **options: Any,
-) -> Kernel:
-    """The result is [rows, O], or with `keepdims` has the axes of x. As in LiteRT, rows may straddle those axes."""
+) -> Computation:
+    """`acl.fully_connected`: x [N, K] and w [K, O] give [N, O]. With `keepdims`, x [..., K] gives [..., O].
+
+    As in LiteRT, the rows of K values may straddle the axes of x.
+    """
     depth = w.shape[options.get("weights_layout") == "OI" or w.layout == "OI"] if w.ndim == 2 else 0
     straddles = depth and x.size % depth == 0 and all(math.prod(x.shape[i:]) != depth for i in range(x.ndim))
     rows = replace(x, shape=(x.size // depth, depth), layout=None) if straddles else x
@@ -65,6 +86,13 @@ def fully_connected(
     return kernel
 
 
+@op(
+    clamps_floats=True,
+    scales=Scales.KEPT,
+    takes_out_quant=True,
+    layer_function=functions.pool2d,
+    internal_options=("requantize", "padding_was_input"),
+)
 def pool2d(
     context: Context,
     x: TensorInfo,
@@ -73,8 +101,9 @@ def pool2d(
     requantize: bool = True,
     padding_was_input: bool = False,
     **options: Any,
-) -> Kernel:
-    """Without `requantize`, stored values are pooled as they are whatever the output's quantization, as in LiteRT."""
+) -> Computation:
+    """`acl.pool2d`: x [N, H, W, C] gives [N, OH, OW, C]. `activation` may be one of the ReLUs."""
+    # Without `requantize`, stored values are pooled as they are whatever the output's quantization, as in LiteRT.
     routine = _routine(functions.pool2d, context if requantize else Context(None, context.rounding), x, **options)
     if padding_was_input and isinstance(routine.layer, Pooling):
         routine = replace(routine, layer=replace(routine.layer, padding_was_input=True))
@@ -82,7 +111,7 @@ def pool2d(
     require(bounds, f"a pool's activation must be a ReLU, got {activation!r}")
     quant = single_quant("the output", output) if activation is not None and output.dtype in INTEGER_TYPES else None
 
-    def run(x: Any) -> Any:
+    def run(x: jax.Array) -> jax.Array:
         pooled = routine(x)
         if activation is None:
             return pooled
@@ -90,7 +119,7 @@ def pool2d(
             return pooled.clip(*clamp_range(bounds, quant, output.dtype))
         return as_activation(activation)(pooled)
 
-    return Kernel((output,), run, batched=True, routine=routine)
+    return Computation((output,), run, batched=True, routine=routine)
 
 
 def _routine(function: Callable[..., Any], context: Context, *operands: TensorInfo | None, **options: Any) -> Routine:
@@ -102,13 +131,20 @@ def _routine(function: Callable[..., Any], context: Context, *operands: TensorIn
     return make_routine(layer, method, context.target or host_target())
 
 
-def _weighted(routine: Routine) -> Kernel:
-    return Kernel(
-        outputs=(routine.layer.output,),
+def _weighted(routine: Routine) -> Computation:
+    layer = routine.layer
+    assert isinstance(layer, WeightedLayer)
+    # Each weight is used once for each pixel or row of the output; in a transposed convolution, of the input.
+    positions = layer.output.size // layer.output_channels
+    if isinstance(layer, TransposedConvolution):
+        positions = layer.x.size // layer.x.shape[layouts.axis(layer.layout, "C")]
+    return Computation(
+        outputs=(layer.output,),
         run=routine,
         pack=routine.pack,
-        batched=routine.layer.x.ndim > 1,
+        batched=layer.x.ndim > 1,
         routine=routine,
+        multiply_accumulates=positions * layer.w.size,
     )
 
 

@@ -11,8 +11,9 @@ from acl_jax.core.arguments import integer
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context, Kernel, finite, require_rows, require_type, single_quant
+from acl_jax.graph.checks import finite, require_rows, require_type, single_quant
 from acl_jax.graph.kinds.activations import output_at
+from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.quant.output_stage import clamp_range
@@ -20,6 +21,7 @@ from acl_jax.quant.output_stage import clamp_range
 _LEAST_LENGTH = 1e-6
 
 
+@op(absorbs_activation=True, internal_options=("activation",))
 def batch_norm(
     context: Context,
     x: TensorInfo,
@@ -30,7 +32,7 @@ def batch_norm(
     *,
     epsilon: float = 1e-3,
     activation: ActivationLike = None,
-) -> Kernel:
+) -> Computation:
     """(x - mean) / sqrt(variance + epsilon) * gamma + beta, along the channels: the last axis, or the layout's C."""
     require_type("x", x, FLOAT_TYPES)
     require_rows(x)
@@ -51,14 +53,15 @@ def batch_norm(
         mean, variance, gamma, beta = (layouts.per_channel(part.astype(working), layout) for part in statistics)
         return function((values - mean) * (gamma * lax.rsqrt(variance + epsilon)) + beta).astype(values.dtype)
 
-    return Kernel((context.output(x),), run)
+    return Computation((context.output(x),), run)
 
 
-def l2_normalize(context: Context, x: TensorInfo) -> Kernel:
+@op(scales=Scales.OWN, int8_output=Quantization(1 / 128))
+def l2_normalize(context: Context, x: TensorInfo) -> Computation:
     """Scale the last axis to length 1. An 8-bit result counts 128ths from the middle of the type's range."""
     require_rows(x)
     if x.dtype not in INTEGER_TYPES:
-        return Kernel((context.output(x),), _unit_length, batched=x.ndim > 1)
+        return Computation((context.output(x),), _unit_length, batched=x.ndim > 1)
     before, after = single_quant("x", x), Quantization(1 / 128, np.iinfo(x.dtype).min + 128)
 
     def run(codes: jax.Array) -> rescale.Integers:
@@ -66,16 +69,17 @@ def l2_normalize(context: Context, x: TensorInfo) -> Kernel:
         steps = rescale.unit_length_steps(steps, shift_first=x.dtype == np.uint8, twice=context.rounding.twice)
         return rescale.stored(steps, after, clamp_range(None, after, x.dtype), x.dtype)
 
-    return Kernel((output_at(after, context, x),), run, batched=x.ndim > 1)
+    return Computation((output_at(after, context, x),), run, batched=x.ndim > 1)
 
 
 def _unit_length(values: jax.Array) -> jax.Array:
     return values / jnp.sqrt(jnp.maximum((values * values).sum(-1, keepdims=True), _LEAST_LENGTH**2))
 
 
+@op()
 def local_response_norm(
-    context: Context, x: TensorInfo, *, radius: int, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
-) -> Kernel:
+    context: Context, x: TensorInfo, radius: int, *, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
+) -> Computation:
     """x / (bias + alpha * sum(x**2)) ** beta, summing over `radius` neighbours to each side along the last axis.
 
     LiteRT's reference kernel leaves out the last neighbour, so the roundings that follow it do too.
@@ -92,4 +96,4 @@ def local_response_norm(
         energy = lax.reduce_window(values * values, 0.0, lax.add, window, (1,) * x.ndim, padding) if width else 0
         return values * (bias + alpha * energy) ** -beta
 
-    return Kernel((context.output(x),), run, batched=x.ndim > 1)
+    return Computation((context.output(x),), run, batched=x.ndim > 1)

@@ -1,6 +1,6 @@
 """Sums of products that are not layer functions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -12,22 +12,16 @@ from acl_jax.core.arguments import flag, is_integer, one_of
 from acl_jax.core.errors import require
 from acl_jax.core.geometry import Span
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import (
-    Context,
-    Kernel,
-    broadcast_shape,
-    integers,
-    require_real,
-    require_type,
-    single_quant,
-)
+from acl_jax.graph.checks import broadcast_shape, integers, require_real, require_type, single_quant
 from acl_jax.graph.kinds.layers import conv2d
+from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.output_stage import clamp_range
 
 
+@op(scales=Scales.OWN, takes_out_quant=True)
 def matmul(
     context: Context,
     a: TensorInfo,
@@ -36,8 +30,11 @@ def matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
     accumulators: bool = False,
-) -> Kernel:
-    """[..., M, K] times [..., K, N]. With `accumulators`, int8 inputs give int32 sums of their stored values."""
+) -> Computation:
+    """a [..., M, K] and b [..., K, N] give [..., M, N].
+
+    With `accumulators`, int8 operands give int32 sums of their stored values: as in LiteRT, zero points stay in.
+    """
     require_real("a", a)
     require_type("b", b, (a.dtype,))
     require(min(a.ndim, b.ndim) >= 2, f"a and b must have at least 2 axes, got shapes {a.shape} and {b.shape}")
@@ -52,11 +49,14 @@ def matmul(
         x, y = (matrix.mT if flip else matrix for matrix, flip in zip(matrices, flips, strict=True))
         return jnp.matmul(x, y, precision=lax.Precision.HIGHEST)
 
+    def computation(output: TensorInfo, run: Callable[..., rescale.Integers]) -> Computation:
+        return Computation((output,), run, multiply_accumulates=output.size * depth)
+
     if a.dtype not in INTEGER_TYPES:
-        return Kernel((context.output(a, shape),), product)
+        return computation(context.output(a, shape), product)
     if flag("accumulators", accumulators):  # LiteRT leaves the zero points in.
         require_type("a", a, (np.dtype(np.int8),))
-        return Kernel((context.output(a, shape, np.int32),), lambda *pair: product(*map(jnp.int32, pair)))
+        return computation(context.output(a, shape, np.int32), lambda *pair: product(*map(jnp.int32, pair)))
     output = context.output(a, shape)
     a_quant, b_quant, after = single_quant("a", a), single_quant("b", b), single_quant("the output", output)
 
@@ -66,9 +66,10 @@ def matmul(
         steps = scale_by(total, ratio, twice=context.rounding.twice)
         return rescale.stored(steps, after, clamp_range(None, after, a.dtype), a.dtype)
 
-    return Kernel((output,), run)
+    return computation(output, run)
 
 
+@op(clamps_floats=True)
 def conv3d(
     context: Context,
     x: TensorInfo,
@@ -79,7 +80,7 @@ def conv3d(
     padding: str = "VALID",
     dilation: int | Sequence[int] = 1,
     activation: ActivationLike = None,
-) -> Kernel:
+) -> Computation:
     """Convolve x [N, D, H, W, C] with w [KD, KH, KW, C, O], as one 2-D layer whose channels hold the depth taps."""
     require_type("x", x, FLOAT_TYPES)
     require(
@@ -119,4 +120,4 @@ def conv3d(
         gathered = jnp.take(volume, sources, axis=1, mode="fill", fill_value=0)  # [N, OD, KD, H, W, C]
         return layer.run(jnp.moveaxis(gathered, 2, -2).reshape(planes.shape), packed).reshape(output.shape)
 
-    return Kernel((output,), run, pack)
+    return Computation((output,), run, pack, multiply_accumulates=layer.multiply_accumulates)

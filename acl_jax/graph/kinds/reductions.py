@@ -15,16 +15,8 @@ from acl_jax.core.errors import require
 from acl_jax.core.primitives import wide
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import (
-    INDEX_TYPES,
-    Context,
-    Kernel,
-    distinct_axes,
-    require_number,
-    require_type,
-    single_quant,
-)
-from acl_jax.graph.kinds.extremes import without_nan
+from acl_jax.graph.checks import INDEX_TYPES, distinct_axes, require_number, require_type, single_quant
+from acl_jax.graph.opdef import Computation, Context, Scales, op, without_nan
 from acl_jax.kernels import rescale, xnnpack
 from acl_jax.kernels.rescale import Integers
 from acl_jax.kernels.unfused import written_out
@@ -55,12 +47,12 @@ class _Reduction:
     def total(self, array: Integers) -> Integers:
         return array.sum(self.axes, dtype=array.dtype, keepdims=self.keepdims)
 
-    def kernel(self, run: _Function) -> Kernel:
-        return Kernel((self.output,), run, batched=self.x.ndim > 0 and 0 not in self.axes)
+    def kernel(self, run: _Function) -> Computation:
+        return Computation((self.output,), run, batched=self.x.ndim > 0 and 0 not in self.axes)
 
     def of_numbers(
         self, plain: _Function, quantized: Callable[[Integers, Quantization, Quantization], Integers]
-    ) -> Kernel:
+    ) -> Computation:
         """`quantized` takes the input's steps, its quantization and the output's, and gives the output's steps."""
         require_number("x", self.x)
         if self.x.dtype not in INTEGER_TYPES:
@@ -81,8 +73,9 @@ def _reduction(context: Context, x: TensorInfo, axes: object, keepdims: object) 
     return reduction
 
 
-def mean(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
-    """Index types round towards zero, as in C."""
+@op(scales=Scales.OWN, takes_out_quant=True)
+def mean(context: Context, x: TensorInfo, axes: Axes, *, keepdims: bool = False) -> Computation:
+    """The mean along `axes`. int32 and int64 round towards zero, as in C."""
     over = _reduction(context, x, axes, keepdims)
 
     @wide
@@ -101,7 +94,9 @@ def mean(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False)
     return over.of_numbers(plain, quantized)
 
 
-def sum_(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
+@op(scales=Scales.OWN, takes_out_quant=True)
+def sum_(context: Context, x: TensorInfo, axes: Axes, *, keepdims: bool = False) -> Computation:
+    """The sum along `axes`."""
     over = _reduction(context, x, axes, keepdims)
 
     def quantized(steps: Integers, before: Quantization, after: Quantization) -> Integers:
@@ -112,7 +107,9 @@ def sum_(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False)
     return over.of_numbers(over.total, quantized)
 
 
-def prod(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
+@op(takes_out_quant=True)
+def prod(context: Context, x: TensorInfo, axes: Axes, *, keepdims: bool = False) -> Computation:
+    """The product along `axes`."""
     over = _reduction(context, x, axes, keepdims)
 
     def quantized(steps: Integers, before: Quantization, after: Quantization) -> Integers:
@@ -125,15 +122,19 @@ def prod(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False)
     return over.of_numbers(lambda array: array.prod(over.axes, dtype=array.dtype, keepdims=keepdims), quantized)
 
 
-def max_(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
+@op(scales=Scales.KEPT)
+def max_(context: Context, x: TensorInfo, axes: Axes, *, keepdims: bool = False) -> Computation:
+    """The largest value along `axes`."""
     return _extreme(jnp.max, np.inf, _reduction(context, x, axes, keepdims))
 
 
-def min_(context: Context, x: TensorInfo, *, axes: Axes, keepdims: bool = False) -> Kernel:
+@op(scales=Scales.KEPT)
+def min_(context: Context, x: TensorInfo, axes: Axes, *, keepdims: bool = False) -> Computation:
+    """The smallest value along `axes`."""
     return _extreme(jnp.min, -np.inf, _reduction(context, x, axes, keepdims))
 
 
-def _extreme(find: Callable[..., jax.Array], best: float, over: _Reduction) -> Kernel:
+def _extreme(find: Callable[..., jax.Array], best: float, over: _Reduction) -> Computation:
     """LiteRT passes over NaN. It starts from the worst finite float, or if it reduces every axis from the first."""
 
     def run(array: jax.Array) -> jax.Array:
@@ -147,17 +148,19 @@ def _extreme(find: Callable[..., jax.Array], best: float, over: _Reduction) -> K
     return over.kernel(run)
 
 
-def argmax(context: Context, x: TensorInfo, *, axis: int, dtype: DTypeLike = np.int32) -> Kernel:
-    """The first index of the largest value."""
+@op(scales=Scales.OWN)
+def argmax(context: Context, x: TensorInfo, axis: int, *, dtype: DTypeLike = np.int32) -> Computation:
+    """The first index of the largest value along `axis`."""
     return _position(lax.argmax, x, axis, dtype)
 
 
-def argmin(context: Context, x: TensorInfo, *, axis: int, dtype: DTypeLike = np.int32) -> Kernel:
-    """The first index of the smallest value."""
+@op(scales=Scales.OWN)
+def argmin(context: Context, x: TensorInfo, axis: int, *, dtype: DTypeLike = np.int32) -> Computation:
+    """The first index of the smallest value along `axis`."""
     return _position(lax.argmin, x, axis, dtype)
 
 
-def _position(find: Callable[..., jax.Array], x: TensorInfo, axis: int, dtype: DTypeLike) -> Kernel:
+def _position(find: Callable[..., jax.Array], x: TensorInfo, axis: int, dtype: DTypeLike) -> Computation:
     along = axis_index("axis", axis, x.ndim)
     require(x.shape[along], f"axis {along} of {x.summary()} must not be empty")
     output = TensorInfo((*x.shape[:along], *x.shape[along + 1 :]), dtype)
@@ -171,4 +174,4 @@ def _position(find: Callable[..., jax.Array], x: TensorInfo, axis: int, dtype: D
         extreme = (jnp.nanmax if find is lax.argmax else jnp.nanmin)(array, along, keepdims=True)
         return lax.argmax(array == extreme, along, index_type)
 
-    return Kernel((output,), run, batched=along != 0)
+    return Computation((output,), run, batched=along != 0)

@@ -5,14 +5,13 @@ from dataclasses import replace
 from acl_jax.core.layout import moves_data
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.editor import Editor, Substitution
-from acl_jax.graph.families import BINARY, ELEMENTWISE
 from acl_jax.graph.ir import Node
 from acl_jax.graph.rewrites.shapes import axes_of, undoes
 
 
 def add_broadcast_reshape(editor: Editor, node: Node) -> Substitution | None:
     """The operand of lower rank gets leading axes of length 1, so that an axis means the same in both."""
-    if node.kind not in BINARY:
+    if not node.op.elementwise or len(node.inputs) != 2:
         return None
     rank = editor.output_info(node).ndim
     for position in range(2):
@@ -62,9 +61,13 @@ def _elementwise_region(editor: Editor, transpose: Node) -> list[Node]:
     region = []
     pending = [transpose.inputs[0]] if before.quant == after.quant else []
     while pending:
-        member = editor.private_producer(pending.pop(), *ELEMENTWISE)
+        member = editor.private_producer(pending.pop())
         infos = [info for info in editor.scope.input_infos(member) if info] if member else []
-        if member and all(info.ndim == before.ndim and _has_one_scale(info) for info in infos):
+        if (
+            member
+            and member.op.elementwise
+            and all(info.ndim == before.ndim and _has_one_scale(info) for info in infos)
+        ):
             region.append(member)
             pending += member.inputs
     return region[::-1]

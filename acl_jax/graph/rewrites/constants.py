@@ -8,8 +8,6 @@ import numpy as np
 from acl_jax.graph.editor import Editor, Substitution
 from acl_jax.graph.ir import Node
 
-# Their kernels compute in NumPy when they are given NumPy arrays, so folding them compiles nothing.
-_HOST_KINDS = ("dequantize", "reshape", "transpose")
 _SMALL_RESULT = 2**16  # Elements.
 
 
@@ -34,7 +32,7 @@ def fold_constants(editor: Editor) -> None:
         if not known.issuperset(node.inputs) or any(editor.tensors[tensor].size > largest for tensor in node.outputs):
             continue
         known.update(node.outputs)
-        if node.kind in _HOST_KINDS and node.inputs[0] in editor.constants:
+        if node.op.runs_in_numpy and node.inputs[0] in editor.constants:
             _store(editor, node, _evaluate(editor, [node], editor.constants))
         else:
             compiled.append(node)
@@ -53,7 +51,7 @@ def _evaluate(
     results: dict[int, jax.Array | np.ndarray] = {}
     for node in nodes:
         operands = [None if t is None else results[t] if t in results else constants[t] for t in node.inputs]
-        results.update(zip(node.outputs, editor.kernel(node).compute(*operands), strict=True))
+        results.update(zip(node.outputs, editor.computation(node).compute(*operands), strict=True))
     return results
 
 

@@ -8,11 +8,8 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.activation import IDENTITY, as_activation
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.editor import Editor, Substitution
-from acl_jax.graph.families import ARITHMETIC
 from acl_jax.graph.ir import Node
 from acl_jax.ops.layer import FLOAT_TYPES
-
-_TAKE_AN_ACTIVATION = ("conv2d", "depthwise_conv2d", "fully_connected", "batch_norm", *ARITHMETIC)
 
 
 def fuse_batch_norm(editor: Editor, node: Node) -> Substitution | None:
@@ -24,7 +21,7 @@ def fuse_batch_norm(editor: Editor, node: Node) -> Substitution | None:
     if not all(tensor in editor.constants for tensor in parameters):
         return None
     mean, variance, gamma, beta, w, *bias = (editor.constants[tensor].astype(np.float64) for tensor in parameters)
-    layer = editor.kernel(conv).layer
+    layer = editor.computation(conv).layer
     with np.errstate(all="ignore"):
         factor = gamma / np.sqrt(variance + node.options["epsilon"])
         new_w = (w * factor.reshape(layouts.arrange(layer.weights_layout, 1, O=-1))).astype(layer.w.dtype)
@@ -44,7 +41,8 @@ def fuse_batch_norm(editor: Editor, node: Node) -> Substitution | None:
 
 
 def fuse_activation(editor: Editor, node: Node) -> Substitution | None:
-    if node.kind != "activation" or not (layer := editor.private_producer(node.inputs[0], *_TAKE_AN_ACTIVATION)):
+    layer = editor.private_producer(node.inputs[0]) if node.kind == "activation" else None
+    if layer is None or not layer.op.absorbs_activation:
         return None
     before, after = editor.input_info(node), editor.output_info(node)
     function = as_activation(node.options["function"])

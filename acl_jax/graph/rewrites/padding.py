@@ -17,7 +17,7 @@ from acl_jax.ops.pooling import Pooling
 def fold_pad_into_convolution(editor: Editor, node: Node) -> Substitution | None:
     if node.kind not in ("conv2d", "depthwise_conv2d") or not (pad := _plain_pad_before(editor, node)):
         return None
-    layer = editor.kernel(node).layer
+    layer = editor.computation(node).layer
     geometry = _merged_geometry(editor, pad, layer)
     if geometry is None or _fill(editor, pad) != layer.x.zero_point:
         return None
@@ -41,7 +41,7 @@ def is_quantized_nhwc_average(layer: Pooling) -> bool:
 def _fold_into_pool(editor: Editor, node: Node, *, quantized_average: bool) -> Substitution | None:
     if node.kind != "pool2d" or not (pad := _plain_pad_before(editor, node)):
         return None
-    layer = editor.kernel(node).layer
+    layer = editor.computation(node).layer
     geometry = _merged_geometry(editor, pad, layer)
     if geometry is None or is_quantized_nhwc_average(layer) != quantized_average:
         return None

@@ -7,7 +7,6 @@ import numpy as np
 
 from acl_jax.core.layout import NCHW, NHWC, moves_data, permutation
 from acl_jax.graph.editor import Editor, Substitution
-from acl_jax.graph.families import ELEMENTWISE
 from acl_jax.graph.ir import Node
 
 _VIEWS = ("reshape", "transpose")
@@ -116,6 +115,6 @@ def _can_alias(editor: Editor, tensor: int, alias: int) -> bool:
     def reads_alike(reader: Node) -> bool:
         named = reader.options.get("layout")
         same_layout = (named or own.layout or NHWC) == (other.layout or named or NHWC)
-        return reader.kind in (*ELEMENTWISE, *_VIEWS) or (same_layout and tensor not in reader.inputs[1:])
+        return reader.op.elementwise or reader.kind in _VIEWS or (same_layout and tensor not in reader.inputs[1:])
 
     return own.layout == other.layout or all(map(reads_alike, editor.readers(tensor)))

@@ -8,8 +8,8 @@ from acl_jax.core.activation import IDENTITY, Activation, ActivationLike, as_act
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context
-from acl_jax.graph.kinds import KINDS
+from acl_jax.graph.kinds import OPS
+from acl_jax.graph.opdef import Context
 from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.table import tabulate
 from acl_jax.tflite.export.draft import Draft, Stored
@@ -78,7 +78,7 @@ def _fixed_quant(output: TensorInfo, scale: float, zero_point: int) -> Quantizat
 
 
 def _node_table(x: TensorInfo, function: Activation, output: TensorInfo) -> np.ndarray:
-    kernel = KINDS["activation"](Context(output.quant), replace(x, shape=(256,)), function=function)
+    kernel = OPS["activation"](Context(output.quant), replace(x, shape=(256,)), function=function)
     return tabulate(kernel.run, x.dtype)
 
 

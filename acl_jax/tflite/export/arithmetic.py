@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from acl_jax.core.activation import ActivationLike
-from acl_jax.graph.kernel import Context
-from acl_jax.graph.kinds import KINDS
+from acl_jax.graph.kinds import OPS
+from acl_jax.graph.opdef import Context
 from acl_jax.quant.table import tabulate
 from acl_jax.tflite.export.activations import emit_activated, look_up
 from acl_jax.tflite.export.draft import Stored, type_name
@@ -51,7 +51,7 @@ def unary(code: str, site: Site) -> Stored:
     if not x.info.quant:
         return site.emit(code, x)
     every_code = replace(site.info(), shape=(256,), layout=None)
-    kernel = KINDS[site.node.kind](Context(site.output.quant), every_code)
+    kernel = OPS[site.node.kind](Context(site.output.quant), every_code)
     return look_up(site.draft, x, tabulate(kernel.run, x.info.dtype), site.output)
 
 

@@ -10,8 +10,8 @@ from acl_jax.core.arguments import PairLike
 from acl_jax.core.errors import require
 from acl_jax.core.geometry import NO_PADDING, Geometry
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context
-from acl_jax.graph.kinds import KINDS
+from acl_jax.graph.kinds import OPS
+from acl_jax.graph.opdef import Context
 from acl_jax.kernels.pooling import lowest
 from acl_jax.ops.transposed import resized
 from acl_jax.quant.table import tabulate
@@ -49,7 +49,7 @@ def pool2d(site: Site, *, activation: ActivationLike = None, **_: object) -> Sto
     )
     largest = _pooled(draft, _POOLS["max"], x, geometry, replace(site.output, quant=x.info.quant), 0)
     every_code = TensorInfo((256, 1, 1, 1), x.info.dtype, quant=x.info.quant)
-    requantize = KINDS["pool2d"](Context(site.output.quant), every_code, kind="max", size=1, activation=activation).run
+    requantize = OPS["pool2d"](Context(site.output.quant), every_code, kind="max", size=1, activation=activation).run
     table = tabulate(lambda codes: requantize(codes.reshape(every_code.shape)).ravel(), x.info.dtype)
     return look_up(draft, largest, table, site.output)
 

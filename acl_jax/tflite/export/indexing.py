@@ -7,7 +7,7 @@ import numpy as np
 
 from acl_jax.core.arguments import Bounds
 from acl_jax.core.errors import require
-from acl_jax.graph.kernel import distinct_axes
+from acl_jax.graph.checks import distinct_axes
 from acl_jax.tflite.export.draft import Stored
 from acl_jax.tflite.export.site import Site
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from acl_jax.core.arguments import Widths, int_pair
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kernel import Context
-from acl_jax.graph.kinds import KINDS
+from acl_jax.graph.kinds import OPS
+from acl_jax.graph.opdef import Context
 from acl_jax.quant.table import tabulate
 from acl_jax.tflite.export.activations import look_up
 from acl_jax.tflite.export.draft import Draft, Stored
@@ -54,7 +54,7 @@ def _like_output(site: Site, part: Stored) -> Stored:
     quant = site.output.quant
     if part.info.dtype != np.int8 or part.info.quant == quant:
         return part
-    rescale = KINDS["concatenate"](Context(quant), replace(part.info, shape=(256,)), axis=0).run
+    rescale = OPS["concatenate"](Context(quant), replace(part.info, shape=(256,)), axis=0).run
     return look_up(site.draft, part, tabulate(rescale, part.info.dtype), replace(part.info, quant=quant))
 
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from acl_jax.core.layout import moves_data
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kinds import kernel_of
+from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.quant.rounding import ROUNDINGS
 from acl_jax.tflite.export.draft import Draft, Stored
 
@@ -57,7 +56,7 @@ class Site:
     @cached_property
     def layer(self) -> Any:
         """A layer's description, with all its arguments resolved."""
-        return kernel_of(self.node, self.graph, ROUNDINGS["tflite"]).layer
+        return computation_of(self.node, self.graph, ROUNDINGS["tflite"]).layer
 
     @property
     def outputs(self) -> list[TensorInfo]:

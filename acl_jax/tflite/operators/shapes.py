@@ -6,7 +6,7 @@ import numpy as np
 
 from acl_jax.core.arguments import axis_index
 from acl_jax.core.errors import ValidationError, require
-from acl_jax.graph.kernel import distinct_axes
+from acl_jax.graph.checks import distinct_axes
 from acl_jax.tflite.operators.operator import Operator, Translation
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from acl_jax.graph.families import CONVOLUTIONS
 from acl_jax.graph.ir import Graph
 from acl_jax.model.model import Model, compiled_graph
 from acl_jax.model.straight_through import StraightThrough
@@ -37,7 +36,7 @@ def time_beside_lax(model: Model, images: np.ndarray) -> list[dict[str, Any]]:
 
 def _on_lax(graph: Graph) -> Model:
     nodes = [
-        replace(node, options={**node.options, "method": "xla"}) if node.kind in CONVOLUTIONS else node
+        replace(node, options={**node.options, "method": "xla"}) if "method" in node.op.options else node
         for node in graph.nodes
     ]
     return Model(replace(graph, nodes=tuple(nodes)), optimize=False)

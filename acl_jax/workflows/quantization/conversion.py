@@ -11,9 +11,8 @@ from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.editor import Editor
-from acl_jax.graph.families import WEIGHTED
-from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kinds import kernel_of
+from acl_jax.graph.ir import Graph, Node, computation_of
+from acl_jax.graph.opdef import Scales
 from acl_jax.graph.rewrites.constants import remove_dead_node
 from acl_jax.graph.rewrites.driver import rewrite
 from acl_jax.model.layers import weighted_layer
@@ -49,7 +48,7 @@ class _Converter:
     def convert(self, node: Node) -> None:
         try:
             converted = self._in_integers(node)
-            kernel_of(converted, self.result, self.rounding)
+            computation_of(converted, self.result, self.rounding)
         except ValidationError:
             self.tensors.update({tensor: self.graph.tensors[tensor] for tensor in node.outputs})
             converted = replace(node, inputs=tuple(self._form(tensor, None) for tensor in node.inputs))
@@ -58,29 +57,28 @@ class _Converter:
     def _in_integers(self, node: Node) -> Node:
         floats = [tensor for tensor in node.inputs if tensor is not None and tensor in self.ranges]
         require(floats, "it reads no floats")
+        require(node.op.scales, "it has no int8 form")
         shared = None
-        if node.kind in scales.KEEPING_KINDS:
+        if node.op.scales is Scales.KEPT:
             shared = self._quant(floats[0])
-        elif node.kind in scales.JOINING_KINDS:
+        elif node.op.scales is Scales.JOINED:
             # A pad of zeros can keep whatever its input has.
             keeps = node.kind == "pad" and not node.options.get("value")
             shared = self._quant(floats[0] if keeps else node.outputs[0])
-        else:
-            require(node.kind in (*WEIGHTED, *scales.RESCALING_KINDS), "it has no int8 form")
 
         options = {**node.options, "method": "auto"} if "method" in node.options else dict(node.options)
         for tensor in self.ranges.keys() & node.outputs:
             self.tensors[tensor] = self._info(tensor, shared or scales.fixed_quant(node) or self._quant(tensor))
         if node.kind == "pad" and options.get("value") is not None:
             options["value"] = int(self.tensors[node.outputs[0]].quantize(options["value"]))
-        if node.kind in WEIGHTED:
+        if node.op.weighted:
             return replace(node, inputs=self._layer_inputs(node, floats[0]), options=options)
         inputs = [self._form(t, shared or self._quant(t)) if t is not None and t in floats else t for t in node.inputs]
         return replace(node, inputs=tuple(inputs), options=options)
 
     def _layer_inputs(self, node: Node, x: int) -> tuple[int | None, ...]:
         (w, bias), x_quant = weights_and_bias(node), self._quant(x)
-        layer = weighted_layer(kernel_of(node, self.graph, self.rounding))
+        layer = weighted_layer(computation_of(node, self.graph, self.rounding))
         if not (layer and w in self.constants and (bias is None or bias in self.constants)):
             raise ValidationError("its weights are not constants")
         axis = layouts.axis(layer.weights_layout, "I" if node.kind == "conv2d_transpose" else "O")

@@ -7,26 +7,10 @@ import numpy as np
 from acl_jax.core.activation import Activation, as_activation
 from acl_jax.core.quantization import Quantization
 from acl_jax.graph.ir import Graph, Node
+from acl_jax.graph.opdef import Scales
 from acl_jax.workflows.quantization.calibration import Range
 
-# Their outputs keep the quantization of their first input.
-KEEPING_KINDS = frozenset({
-    "batch_to_space", "broadcast_to", "depth_to_space", "flip", "gather", "gather_nd", "max", "min", "pool2d",
-    "reshape", "resize_bilinear", "resize_nearest", "slice", "space_to_batch", "space_to_depth", "split", "tile",
-    "transpose", "unstack",
-})  # fmt: skip
-# Their inputs must have the quantization of their output.
-JOINING_KINDS = frozenset({"concatenate", "maximum", "minimum", "pad", "stack", "where"})
-# Each tensor has a quantization of its own.
-RESCALING_KINDS = frozenset({
-    "activation", "add", "argmax", "argmin", "l2_normalize", "log_softmax", "matmul", "mean", "mul", "prelu", "softmax",
-    "sub", "sum",
-})  # fmt: skip
-
-_FIXED: dict[object, Quantization] = {
-    "softmax": Quantization(1 / 256, -128),
-    "log_softmax": Quantization(1 / 16, 127),
-    "l2_normalize": Quantization(1 / 128),
+_ACTIVATION_OUTPUTS = {
     Activation("logistic"): Quantization(1 / 256, -128),
     Activation("tanh"): Quantization(1 / 128),
 }
@@ -36,7 +20,9 @@ _LARGEST_BIAS = 2**30  # The rest of an int32 is for the products.
 
 def fixed_quant(node: Node) -> Quantization | None:
     """What the output's quantization must be, whatever its range."""
-    return _FIXED.get(as_activation(node.options["function"]) if node.kind == "activation" else node.kind)
+    if node.kind == "activation":
+        return _ACTIVATION_OUTPUTS.get(as_activation(node.options["function"]))
+    return node.op.int8_output
 
 
 def activation_quant(low: float, high: float) -> Quantization:
@@ -59,7 +45,7 @@ def shared_ranges(graph: Graph, observed: Mapping[int, Range]) -> dict[int, Rang
     ranges = dict(observed)
     for node in reversed(graph.nodes):
         members = [tensor for tensor in (*node.inputs, *node.outputs) if tensor in ranges]
-        if members and node.kind in KEEPING_KINDS | JOINING_KINDS:
+        if members and node.op.scales in (Scales.KEPT, Scales.JOINED):
             lows, highs = zip(*(ranges[tensor] for tensor in members), strict=True)
             ranges |= dict.fromkeys(members, (min(lows), max(highs)))
     return ranges

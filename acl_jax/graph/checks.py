@@ -1,81 +1,22 @@
-"""What a node kind is.
-
-A kind is one function, `kind(context, *input descriptions, **options) -> Kernel`. It checks its arguments, works out
-the outputs' descriptions and says how to compute them, so that the shape rule and the code cannot drift apart. It runs
-for every node whenever a graph is built or checked, so anything costly belongs inside `run` or `pack`.
-"""
+"""Checks that the operators' definitions share. Each raises a `ValidationError` that names the argument."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from jax.typing import DTypeLike
 
 from acl_jax.core.arguments import axis_index, is_integer, is_sequence
 from acl_jax.core.errors import ValidationError, require
-from acl_jax.core.host import Target
 from acl_jax.core.limits import MAX_RANK
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
-from acl_jax.ops.routine import Routine
-from acl_jax.quant.rounding import ROUNDINGS, Rounding
 
 INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
 _MOST_ELEMENTS = 2**31 - 1  # Positions in a tensor are int32.
-
-
-@dataclass(frozen=True)
-class Context:
-    """What a node's code depends on besides its inputs and options."""
-
-    out_quant: Quantization | None = None  # Of the first output, where the graph or the builder's caller gives one.
-    rounding: Rounding = ROUNDINGS["tflite"]
-    target: Target | None = None  # Whose fastest methods to use; None for the plainest.
-
-    def output(
-        self, like: TensorInfo, shape: Sequence[int] | None = None, dtype: DTypeLike | None = None
-    ) -> TensorInfo:
-        """An output that resembles an input. It keeps the input's quantization unless the context has one."""
-        dtype = like.dtype if dtype is None else np.dtype(dtype)
-        shape = like.shape if shape is None else shape
-        require_addressable(shape)
-        quant = (self.out_quant or (like.quant if dtype == like.dtype else None)) if dtype.kind in "iu" else None
-        return TensorInfo(shape, dtype, like.layout if len(shape) == like.ndim else None, quant)
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """How to compute a node. `run` takes the inputs' arrays, and gives an array, or a tuple for several outputs.
-
-    With `pack`, the inputs after the first `activations` go to it instead, once if they are constant, and `run` gets
-    its result as the last argument. `batched` promises that `run` also takes several samples' activations joined
-    along axis 0; other kernels are mapped over the samples.
-    """
-
-    outputs: tuple[TensorInfo, ...]
-    run: Callable[..., Any]
-    pack: Callable[..., Any] | None = None
-    activations: int = 1
-    batched: bool = False
-    routine: Routine | None = None  # Of a layer.
-
-    @property
-    def layer(self) -> Any:
-        """The `Layer` of a convolution, a pool or a fully connected node; otherwise None."""
-        return self.routine and self.routine.layer
-
-    def compute(self, *operands: Any, packed: Any = None) -> tuple[Any, ...]:
-        """The outputs, from all the inputs, or from the activations and what was `packed` of the others."""
-        if self.pack:
-            weights = self.pack(*operands[self.activations :]) if packed is None else packed
-            operands = (*operands[: self.activations], weights)
-        results = self.run(*operands)
-        return results if isinstance(results, tuple) else (results,)
 
 
 def require_type(name: str, info: TensorInfo, dtypes: Sequence[DTypeLike]) -> None:

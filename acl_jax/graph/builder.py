@@ -1,10 +1,9 @@
-"""What all of the builder's methods share: tensors, constants and the list of nodes."""
+"""`GraphBuilder`. It has a method for each operator, which is made from the operator's definition."""
 
-import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import TypeAlias
+from inspect import Parameter, Signature
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import numpy as np
@@ -16,8 +15,8 @@ from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor import Tensor, native
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.kernel import Context
-from acl_jax.graph.kinds import KINDS
+from acl_jax.graph.kinds import OPS
+from acl_jax.graph.opdef import Context, OpDef
 from acl_jax.ops.layer import FLOAT_TYPES
 
 
@@ -31,13 +30,24 @@ class Value:
 
 
 Source: TypeAlias = Value | Tensor | ArrayLike
-Quant: TypeAlias = Quantization | None
-
-_TAKE_INDICES = ("gather", "gather_nd")
-_signature = cache(inspect.signature)
 
 
-class BuilderBase:
+class GraphBuilder:
+    """Describes a network node by node. Each method checks its arguments at once, and returns the node's output.
+
+    An operand is an earlier result, or a constant: an array, or a `Tensor` if it has a quantization or a layout. A
+    result's `.info` describes it. `out_quant` is a quantized result's quantization, by default its first operand's.
+    A node's kind is the name of its method, and its `name` is by default the kind and its position.
+
+    >>> g = GraphBuilder()
+    >>> x = g.input(acl.TensorInfo((1, 4, 4, 3), np.float32))
+    >>> y = g.conv2d(x, np.ones((3, 3, 3, 2), np.float32), stride=2, padding="SAME", activation="relu6")
+    >>> y.info.shape
+    (1, 2, 2, 2)
+    >>> acl.Model(g.build(y))(np.ones((1, 4, 4, 3), np.float32))[0, 0, 0].tolist()
+    [6.0, 6.0]
+    """
+
     def __init__(self) -> None:
         self._tensors: dict[int, TensorInfo] = {}
         self._constants: dict[int, np.ndarray] = {}
@@ -63,34 +73,21 @@ class BuilderBase:
         nodes = tuple(self._nodes.values())
         return Graph(dict(self._tensors), dict(self._constants), nodes, tuple(self._inputs), indices)
 
-    def _add(
-        self,
-        kind: str,
-        operands: Sequence[Source | None],
-        name: str | None,
-        out_quant: Quant = None,
-        /,
-        **options: object,
-    ) -> Value:
-        (result,) = self._add_many(kind, operands, name, out_quant, **options)
-        return result
+    if TYPE_CHECKING:  # The operators' methods.
 
-    def _add_many(
-        self,
-        kind: str,
-        operands: Sequence[Source | None],
-        name: str | None,
-        out_quant: Quant = None,
-        /,
-        **options: object,
-    ) -> tuple[Value, ...]:
-        name = self._free_name(kind) if name is None else name
+        def __getattr__(self, kind: str) -> Callable[..., Any]: ...
+
+    def _add(
+        self, op: OpDef, operands: Sequence[Source | None], /, *, name: str | None,
+        out_quant: Quantization | None = None, **options: object,
+    ) -> tuple[Value, ...]:  # fmt: skip
+        name = self._free_name(op.name) if name is None else name
         require(isinstance(name, str), f"name must be a string or None, got {type(name).__name__}")
         require(name not in self._nodes, f"name must be new, but there is already a node {name!r}")
         options = {key: _frozen(option) for key, option in options.items()}
         try:
-            constants, infos = self._operands(kind, operands)
-            results = _outputs(kind, infos, out_quant, options)
+            constants, infos = self._operands(op, operands)
+            results = _outputs(op, infos, out_quant, options)
         except ValidationError as error:
             raise ValidationError(f"{name}: {error}") from None
 
@@ -98,17 +95,17 @@ class BuilderBase:
         values = [self._store(*constants[i]) if i in constants else operand for i, operand in enumerate(operands)]
         inputs = tuple(value.index if isinstance(value, Value) else None for value in values)
         outputs = tuple(self._declare(info, f"{name}:{i}" if i else name) for i, info in enumerate(results))
-        self._nodes[name] = Node(kind, name, inputs, tuple(output.index for output in outputs), options)
+        self._nodes[name] = Node(op.name, name, inputs, tuple(output.index for output in outputs), options)
         return outputs
 
     def _operands(
-        self, kind: str, operands: Sequence[Source | None]
+        self, op: OpDef, operands: Sequence[Source | None]
     ) -> tuple[dict[int, tuple[TensorInfo, np.ndarray]], list[TensorInfo | None]]:
         """(the new constants, by position; every operand's description)."""
         require(is_sequence(operands), f"the operands must be a list or a tuple, got {type(operands).__name__}")
         known = {i: self._own(f"operand {i}", x).info for i, x in enumerate(operands) if isinstance(x, Value)}
         numbers = (info for info in known.values() if info.dtype != bool)
-        like = None if kind in _TAKE_INDICES else next(numbers, None)
+        like = None if op.takes_indices else next(numbers, None)
         constants = {
             i: _as_constant(f"operand {i}", operand, like)
             for i, operand in enumerate(operands)
@@ -142,15 +139,13 @@ class BuilderBase:
 
 
 def _outputs(
-    kind: str, infos: Sequence[TensorInfo | None], out_quant: Quant, options: dict[str, object]
+    op: OpDef, infos: Sequence[TensorInfo | None], out_quant: Quantization | None, options: dict[str, object]
 ) -> tuple[TensorInfo, ...]:
     require(isinstance(out_quant, Quantization | None), f"out_quant must be a Quantization or None, got {out_quant!r}")
-    _, *parameters = _signature(KINDS[kind]).parameters.values()
     for position, info in enumerate(infos):
-        parameter = parameters[min(position, len(parameters) - 1)]
-        is_optional = parameter.default is None and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        is_optional = not op.is_variadic and op.operands[position].default is None
         require(info or is_optional, f"operand {position} must be given, got None")
-    results = KINDS[kind](Context(out_quant), *infos, **options).outputs
+    results = op(Context(out_quant), *infos, **options).outputs
     require(
         out_quant in (None, results[0].quant),
         f"out_quant does not apply to this {results[0].summary()} result; leave it out",
@@ -181,3 +176,41 @@ def _frozen(option: object) -> object:
     if isinstance(option, np.ndarray):
         option = option.tolist()
     return tuple(map(_frozen, option)) if isinstance(option, list | tuple) else option
+
+
+def _signature(op: OpDef) -> Signature:
+    """The definition's, with values in place of their descriptions, and with the node's name."""
+    options = sorted(op.options.values(), key=lambda option: option.kind)
+    if op.is_variadic:  # The operands come as one list, so the options can follow by position.
+        operands = [Parameter(op.operands[0].name, Parameter.POSITIONAL_OR_KEYWORD, annotation=Sequence[Source])]
+        options = [option.replace(kind=Parameter.POSITIONAL_OR_KEYWORD) for option in options]
+    else:
+        operands = [each.replace(annotation=Source | None if each.default is None else Source) for each in op.operands]
+    if op.takes_out_quant:
+        options.append(Parameter("out_quant", Parameter.KEYWORD_ONLY, default=None, annotation=Quantization | None))
+    name = Parameter("name", Parameter.KEYWORD_ONLY, default=None, annotation=str | None)
+    parameters = [Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), *operands, *options, name]
+    return Signature(parameters, return_annotation=tuple[Value, ...] if op.several_outputs else Value)
+
+
+def _method(op: OpDef) -> Callable[..., Value | tuple[Value, ...]]:
+    signature = _signature(op)
+
+    def method(*args: object, **kwargs: object) -> Value | tuple[Value, ...]:
+        try:
+            call = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"GraphBuilder.{op.name}() {error}") from None
+        call.apply_defaults()
+        builder, operands = call.arguments.pop("self"), [call.arguments.pop(each.name) for each in op.operands]
+        results = builder._add(op, operands[0] if op.is_variadic else operands, **call.arguments)
+        return results if op.several_outputs else results[0]
+
+    method.__name__, method.__qualname__, method.__doc__ = op.name, f"GraphBuilder.{op.name}", op.define.__doc__
+    method.__signature__ = signature  # type: ignore[attr-defined]
+    return method
+
+
+for _op in OPS.values():
+    if _op.backend is None:
+        setattr(GraphBuilder, _op.name, _method(_op))
