@@ -26,7 +26,7 @@ def configure() -> None:
     warnings.filterwarnings("ignore", module=r"PIL\.")  # About metadata that we do not use, and sizes that we check.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be beyond the terminal's encoding.
-    gc.set_threshold(20_000)  # Collecting while JAX is imported, and again at exit, is a tenth of a short run.
+    gc.set_threshold(500_000)  # Collecting while JAX is imported, and again at exit, is a tenth of a short run.
     atexit.register(gc.freeze)
     cache.enable()
 
