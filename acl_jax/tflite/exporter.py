@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from acl_jax.core.errors import UnsupportedError, ValidationError, require
+from acl_jax.core.errors import UnsupportedError, ValidationError
 from acl_jax.graph.editor import Editor
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.rewrites.constants import remove_dead_node
@@ -11,6 +11,7 @@ from acl_jax.graph.rewrites.driver import rewrite
 from acl_jax.graph.rewrites.fusion import fuse_activation, fuse_batch_norm
 from acl_jax.quant.rounding import ROUNDINGS
 from acl_jax.tflite.export import EXPORTS
+from acl_jax.tflite.export.arithmetic import one_to_one
 from acl_jax.tflite.export.draft import Stored, type_name
 from acl_jax.tflite.export.site import Site, Storage, as_written, permuted
 from acl_jax.tflite.records import DTYPES, ModelRecord, SignatureRecord
@@ -69,9 +70,8 @@ class _Exporter:
         return self._storage.put(tensor, order, self._draft.declare(permuted(info, order)))
 
     def _export(self, node: Node) -> None:
-        require(node.kind in EXPORTS, f"a file has no operator for the kind {node.kind!r}")
         site, first_new = Site(self._storage, node), len(self._draft.tensors)
-        results = EXPORTS[node.kind](site, **node.options)
+        results = EXPORTS.get(node.kind, one_to_one)(site, **node.options)
         for tensor, stored in zip(node.outputs, [results] if isinstance(results, Stored) else results, strict=True):
             order = site.order or as_written(stored.info.ndim)
             self._storage.put(tensor, order, stored, is_new=stored.index >= first_new)

@@ -11,11 +11,10 @@ from acl_jax.graph.kinds import OPS
 from acl_jax.graph.opdef import Context
 from acl_jax.ops.layer import INTEGER_TYPES
 from acl_jax.tflite.footprint import check_window
-from acl_jax.tflite.operators import OPERATORS, Operator
+from acl_jax.tflite.operators import OPERATORS
+from acl_jax.tflite.operators.operator import Operator
 from acl_jax.tflite.records import DTYPES, ModelRecord, OperatorRecord
 from acl_jax.tflite.tensors import Tensors
-
-_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 
 
 def to_graph(record: ModelRecord) -> Graph:
@@ -48,7 +47,7 @@ def _import(record: ModelRecord, unsupported: Counter[str]) -> tuple[Tensors, li
         if has_types and not _objection(operator, record):
             try:
                 with _blamed_on(f"operator {position} ({_name(operator)})"):
-                    nodes.append(_node(position, Operator(operator, tensors)))
+                    nodes.append(_node(position, Operator(operator, OPERATORS[_name(operator)], tensors)))
             except UnsupportedError as error:
                 unsupported[f"operator {error}"] += 1
         tensors.written.update(operator.outputs)
@@ -60,13 +59,13 @@ def _import(record: ModelRecord, unsupported: Counter[str]) -> tuple[Tensors, li
 
 
 def _node(position: int, op: Operator) -> Node:
-    record, tensors = op.record, op.tensors
+    record, tensors, kind = op.record, op.tensors, op.entry.kind
     require(record.outputs, "it has no output")
     for index in record.inputs:
         if index != -1:
             tensors.require_written(index)
     try:
-        kind, inputs, options = OPERATORS[_name(record)].translate(op)
+        inputs, options = (op.entry.translate or Operator.node)(op)
         infos = [None if index is None else tensors.infos[index] for index in inputs]
         kernel = OPS[kind](Context(tensors.infos[record.outputs[0]].quant), *infos, **options)
         op.require_outputs(len(kernel.outputs))
@@ -94,7 +93,7 @@ def _oddity(op: Operator) -> str | None:
         return "both int8 and uint8"
     if any(info.quant is None for info in eight_bit):
         return "8-bit values without a scale"
-    weights = op.record.inputs[1:2] if op.record.code in _WEIGHTED else ()
+    weights = op.record.inputs[1:2] if OPS[op.entry.kind].weighted else ()
     others = [op.tensors.infos[i] for i in op.record.inputs if i not in (-1, *weights)] + outputs
     if any(info.quant and info.quant.axis is not None for info in others):
         return "values with a scale for each channel"

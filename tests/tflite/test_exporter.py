@@ -6,6 +6,7 @@ import pytest
 import acl_jax as acl
 from acl_jax.core.activation import _FUNCTIONS
 from acl_jax.graph.kinds import OPS
+from acl_jax.tflite.export import EXPORTS
 from acl_jax.tflite.reader import read
 from tests.support.exports import ACTIVATIONS, FAMILIES, LAYERS, ONLY_FLOAT, TYPED_FAMILIES, Maker, build, saved
 from tests.support.litert import LiteRT, assert_matches
@@ -15,7 +16,7 @@ def codes(case, dtype="float32"):
     return [operator.code for operator in read(saved(case, dtype)).operators]
 
 
-def test_every_kind_has_an_export_and_a_case():
+def test_every_kind_has_a_case():
     tested = {node.kind for cases in FAMILIES.values() for node in build(cases, "float32")[0].nodes}
     assert {name for name, op in OPS.items() if not op.backend} == tested
     assert {function.name for function in ACTIVATIONS} | {"sqrt"} == set(_FUNCTIONS)
@@ -154,3 +155,10 @@ def test_random_windows_land_in_the_same_places(tmp_path):
     acl.save(model, tmp_path / "windows.tflite")
     for seed, *results in zip(seeds, model(*inputs), LiteRT(tmp_path / "windows.tflite")(*inputs), strict=True):
         assert_matches(*results, seed)
+
+
+def test_a_line_in_the_table_is_enough_to_save_options_that_are_inputs(monkeypatch, tmp_path):
+    monkeypatch.delitem(EXPORTS, "tile")
+    g, x = acl.GraphBuilder(), np.arange(6, dtype=np.float32).reshape(1, 2, 3)
+    acl.save(acl.Model(g.build(g.tile(g.input(acl.TensorInfo(x.shape, x.dtype)), (1, 3, 2)))), tmp_path / "tile.tflite")
+    np.testing.assert_array_equal(*LiteRT(tmp_path / "tile.tflite")(x), np.tile(x, (1, 3, 2)), strict=True)

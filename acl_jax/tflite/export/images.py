@@ -81,19 +81,11 @@ def _pooled(draft: Draft, code: str, x: Stored, geometry: Geometry, output: Tens
     return draft.emit("STRIDED_SLICE", [every, *map(draft.integers, bounds)], output)
 
 
-def resize_bilinear(site: Site, *, size: PairLike, **flags: bool) -> Stored:
-    return _resize(site, "RESIZE_BILINEAR", flags)
-
-
-def resize_nearest(site: Site, *, size: PairLike, **flags: bool) -> Stored:
-    return _resize(site, "RESIZE_NEAREST_NEIGHBOR", flags)
-
-
-def _resize(site: Site, code: str, flags: dict[str, bool]) -> Stored:
+def resize(site: Site, *, size: PairLike, **flags: bool) -> Stored:
     x = image_operand(site)
     _, height, width, _ = site.output.shape
-    return site.emit(code, x, site.draft.integers((height, width)), **flags)
+    return site.emit(site.code, x, site.draft.integers((height, width)), **flags)
 
 
-def blocks_and_depth(code: str, site: Site, *, block: int) -> Stored:
-    return site.emit(code, image_operand(site), block_size=block)
+def blocks_and_depth(site: Site, *, block: int) -> Stored:
+    return site.emit(site.code, image_operand(site), block_size=block)

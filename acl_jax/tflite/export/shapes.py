@@ -77,7 +77,7 @@ def shape(site: Site, **_: object) -> Stored:
 
 
 def blocks_and_batch(
-    code: str, site: Site, *, block: Sequence[int], padding: Widths | None = None, crops: Widths | None = None
+    site: Site, *, block: Sequence[int], padding: Widths | None = None, crops: Widths | None = None
 ) -> Stored:
     widths = [int_pair("widths", pair, minimum=0) for pair in padding or crops or [(0, 0)] * len(block)]
-    return site.emit(code, site.operand(), site.draft.integers(block), site.draft.integers(widths))
+    return site.emit(site.code, site.operand(), site.draft.integers(block), site.draft.integers(widths))

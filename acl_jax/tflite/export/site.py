@@ -10,11 +10,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from acl_jax.core.errors import require
 from acl_jax.core.layout import moves_data
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.quant.rounding import ROUNDINGS
 from acl_jax.tflite.export.draft import Draft, Stored
+from acl_jax.tflite.operators import OPERATORS
 
 _Item = TypeVar("_Item")
 Order: TypeAlias = tuple[int, ...]  # stored = tensor.transpose(order)
@@ -57,6 +59,13 @@ class Site:
     def layer(self) -> Any:
         """A layer's description, with all its arguments resolved."""
         return computation_of(self.node, self.graph, ROUNDINGS["tflite"]).layer
+
+    @property
+    def code(self) -> str:
+        """The operator that the format's table gives for the node's kind."""
+        codes = [code for code, entry in OPERATORS.items() if entry.kind == self.node.kind]
+        require(codes, f"a file has no operator for the kind {self.node.kind!r}")
+        return codes[0]
 
     @property
     def outputs(self) -> list[TensorInfo]:

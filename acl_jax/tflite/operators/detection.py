@@ -16,7 +16,7 @@ def detection_postprocess(op: Operator) -> Translation:
         options = _options(flexbuffers.GetRoot(op.record.custom_options).AsMap)
     except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError, struct.error):
         raise ValidationError("its options are damaged: they must be a FlexBuffer map of numbers") from None
-    return op.node("detection_postprocess", 3, **options)
+    return op.node(**options)
 
 
 def _options(table: flexbuffers.Map) -> dict[str, object]:

@@ -10,23 +10,23 @@ from acl_jax.tflite.operators.operator import Operator, Translation
 def conv2d(op: Operator) -> Translation:
     channels, per_group = (info.shape[-1] if info.shape else 0 for info in (op.info(0), op.info(1)))
     groups = max(1, channels // max(1, per_group))
-    return op.layer("conv2d", weights_layout="OHWI", groups=groups, dilation=_dilation(op), **_sliding(op))
+    return op.layer(weights_layout="OHWI", groups=groups, dilation=_dilation(op), **_sliding(op))
 
 
 def depthwise_conv2d(op: Operator) -> Translation:
-    return op.layer("depthwise_conv2d", weights_layout="IHWO", dilation=_dilation(op), **_sliding(op))
+    return op.layer(weights_layout="IHWO", dilation=_dilation(op), **_sliding(op))
 
 
 def conv2d_transpose(op: Operator) -> Translation:
     """The weights' first axis is the result's channels, which are the inputs of the convolution being transposed."""
     _, height, width, _ = op.vector(0, 4)
-    return op.layer("conv2d_transpose", x=2, bias=3, weights_layout="IHWO", output_size=(height, width), **_sliding(op))
+    return op.layer(x=2, bias=3, weights_layout="IHWO", output_size=(height, width), **_sliding(op))
 
 
 def conv3d(op: Operator) -> Translation:
     options = _sliding(op)
     options["stride"] = (op.option("stride_d"), *options["stride"])
-    return op.layer("conv3d", dilation=(op.option("dilation_d_factor", 1), *_dilation(op)), **options)
+    return op.layer(dilation=(op.option("dilation_d_factor", 1), *_dilation(op)), **options)
 
 
 def fully_connected(op: Operator) -> Translation:
@@ -35,24 +35,23 @@ def fully_connected(op: Operator) -> Translation:
     # LiteRT refuses a fused tanh here, where its other operators ignore one. Arm NN applies it.
     activation = Activation("tanh") if op.activation_name == "TANH" else op.activation
     keeps_axes = {"keepdims": True} if op.flag("keep_num_dims") and op.info(0).ndim != 2 else {}
-    return op.layer("fully_connected", weights_layout="OI", activation=activation, **keeps_axes)
+    return op.layer(weights_layout="OI", activation=activation, **keeps_axes)
 
 
 def matmul(op: Operator) -> Translation:
-    gives_sums = op.output_type != op.info(0).dtype
-    options = {"transpose_a": op.flag("adj_x"), "transpose_b": op.flag("adj_y"), "accumulators": gives_sums}
-    return Translation("matmul", [op.input(0), op.weights_for(0)], options)
+    options = op.node(accumulators=op.output_type != op.info(0).dtype).options
+    return Translation([op.input(0), op.weights_for(0)], options)
 
 
 def pool(op: Operator, kind: str) -> Translation:
     size = op.pair("filter_height", "filter_width")
-    return op.node("pool2d", 1, kind=kind, size=size, requantize=False, **_sliding(op))
+    return op.node(kind=kind, size=size, requantize=False, **_sliding(op))
 
 
-def without_activation(op: Operator, kind: str, inputs: int, **options: object) -> Translation:
+def without_activation(op: Operator) -> Translation:
     """For the operators whose options have a fused activation that LiteRT refuses."""
     require(op.activation_name == "NONE", f"it cannot have a fused activation, got {op.activation_name}")
-    return op.node(kind, inputs, **options)
+    return op.node()
 
 
 def _sliding(op: Operator) -> dict[str, Any]:

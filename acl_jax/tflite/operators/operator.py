@@ -1,6 +1,6 @@
 """An operator of a file, as the functions that translate it see it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from acl_jax.core.activation import Activation
 from acl_jax.core.errors import UnsupportedError, ValidationError, require
 from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.kinds import OPS
 from acl_jax.ops.layer import INTEGER_TYPES
 from acl_jax.tflite.records import OperatorRecord
 from acl_jax.tflite.schema import enum_names
@@ -26,9 +27,22 @@ FUSED_ACTIVATIONS = {
 
 
 class Translation(NamedTuple):
-    kind: str
+    """A node's inputs and options."""
+
     inputs: Sequence[int | None]
     options: Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How an operator of the format corresponds to a kind of node. Without `translate`, they do so one to one."""
+
+    kind: str
+    types: tuple[str, ...]  # That LiteRT has for the input at `typed_input`.
+    translate: Callable[["Operator"], Translation] | None = None
+    fields: Mapping[str, str] = field(default_factory=dict)  # Options, with their names in the operator's table.
+    inputs: tuple[str, ...] = ()  # Options that the operator takes as inputs, after its operands.
+    typed_input: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,23 +50,29 @@ class Operator:
     """Inputs are named by their position in the operator's list."""
 
     record: OperatorRecord
+    entry: Entry
     tensors: Tensors
     asked: set[int] = field(default_factory=set)  # The positions that the translation has looked for.
 
-    def node(self, kind: str, inputs: int, /, **options: object) -> Translation:
-        """A node that reads the first `inputs` tensors."""
-        return Translation(kind, [self.input(position) for position in range(inputs)], options)
+    def node(self, **options: object) -> Translation:
+        """A node whose operands are the first inputs, with the entry's options and these."""
+        op = OPS[self.entry.kind]
+        count = len(self.record.inputs) if op.is_variadic else len(op.operands)
+        options |= {name: self.value(position) for position, name in enumerate(self.entry.inputs, count)}
+        for name, stored_as in self.entry.fields.items():
+            options[name] = self.flag(stored_as) if op.options[name].annotation is bool else self.option(stored_as)
+        return Translation([self.input(position) for position in range(count)], options)
 
-    def layer(self, kind: str, *, x: int = 0, bias: int = 2, **options: object) -> Translation:
+    def layer(self, *, x: int = 0, bias: int = 2, **options: object) -> Translation:
         """A node that reads x, the weights at position 1, and the bias if there is one."""
         inputs, w = [self.input(x), self.weights_for(x)], self.info(1)
         # LiteRT's int8 kernels take the weights' zero point to be 0, except the fully connected one with one scale.
         has_offset = self.info(x).dtype == w.dtype == np.int8 and w.quant and w.quant.zero_points.any()
-        if has_offset and w.quant and (kind != "fully_connected" or w.quant.axis is not None):
+        if has_offset and w.quant and (self.entry.kind != "fully_connected" or w.quant.axis is not None):
             inputs[1] = self.tensors.symmetric(self._known(1))
         if self.has(bias):
             inputs.append(self.tensors.flattened(self.input(bias)))
-        return Translation(kind, inputs, options)
+        return Translation(inputs, options)
 
     def weights_for(self, x: int) -> int:
         """Input 1. In a dynamic-range model it is quantized and x is not, so it is dequantized here."""

@@ -12,68 +12,63 @@ from acl_jax.tflite.operators.operator import Operator, Translation
 
 def reshape(op: Operator) -> Translation:
     if op.has(1) and op.info(1).ndim == 1:
-        return op.node("reshape", 1, shape=op.value(1))
+        return op.node(shape=op.value(1))
     shape = op.option("new_shape", ())
-    return op.node("reshape", 1, shape=() if shape == (0,) else shape)  # Old converters wrote a scalar's so.
+    return op.node(shape=() if shape == (0,) else shape)  # Old converters wrote a scalar's so.
 
 
 def squeeze(op: Operator) -> Translation:
     x = op.info(0)
     axes = distinct_axes(op.option("squeeze_dims", ()), x) or [axis for axis in range(x.ndim) if x.shape[axis] == 1]
     require(all(x.shape[axis] == 1 for axis in axes), f"axes {axes} of {x.summary()} must have length 1")
-    return op.node("reshape", 1, shape=[size for axis, size in enumerate(x.shape) if axis not in axes])
+    return op.node(shape=[size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
 def expand_dims(op: Operator) -> Translation:
     shape = op.info(0).shape
     axis = axis_index("axis", op.scalar(1), len(shape) + 1)
-    return op.node("reshape", 1, shape=(*shape[:axis], 1, *shape[axis:]))
+    return op.node(shape=(*shape[:axis], 1, *shape[axis:]))
 
 
 def pad(op: Operator) -> Translation:
     fill = {"value": op.scalar(2)} if op.has(2) else {}
     if not fill and (op.info(0).quant is None) != (op.tensors.infos[op.record.outputs[0]].quant is None):
         fill = {"value": 0}  # LiteRT pads with the zero point only if both tensors have one.
-    return op.node("pad", 1, widths=op.value(1), **fill)
+    return op.node(**fill)
 
 
 def mirror_pad(op: Operator) -> Translation:
-    return op.node("pad", 1, widths=op.value(1), mode=op.choice("mode", "MirrorPadMode").lower())
-
-
-def resize(op: Operator, kind: str) -> Translation:
-    flags = {name: op.flag(name) for name in ("align_corners", "half_pixel_centers")}
-    return op.node(kind, 1, size=op.value(1), **flags)
+    return op.node(mode=op.choice("mode", "MirrorPadMode").lower())
 
 
 def select(op: Operator) -> Translation:
-    return op.node("where", 3, by_row=op.info(0).ndim == 1 and op.info(1).ndim > 1)
+    return op.node(by_row=op.info(0).ndim == 1 and op.info(1).ndim > 1)
 
 
 def split(op: Operator) -> Translation:
     x, parts = op.info(1), len(op.record.outputs)
     op.require_outputs(op.option("num_splits"))
     axis = axis_index("axis", op.scalar(0), x.ndim)
-    return Translation("split", [op.input(1)], {"sizes": [x.shape[axis] // parts] * parts, "axis": axis})
+    return Translation([op.input(1)], {"sizes": [x.shape[axis] // parts] * parts, "axis": axis})
 
 
 def unpack(op: Operator) -> Translation:
     axis = axis_index("axis", op.option("axis"), op.info(0).ndim)
     op.require_outputs(op.info(0).shape[axis])
-    return op.node("unstack", 1, axis=axis)
+    return op.node(axis=axis)
 
 
 def gather(op: Operator) -> Translation:
     x = op.info(0)
     _require_inside(op, x.shape[axis_index("axis", op.option("axis"), x.ndim)])
-    return op.node("gather", 2, axis=op.option("axis"), batch_dims=op.option("batch_dims"))
+    return op.node()
 
 
 def gather_nd(op: Operator) -> Translation:
     x, indices = op.info(0), op.info(1)
     if indices.ndim and indices.shape[-1] <= x.ndim:
         _require_inside(op, x.shape[: indices.shape[-1]])
-    return op.node("gather_nd", 2)
+    return op.node()
 
 
 def _require_inside(op: Operator, sizes: int | tuple[int, ...]) -> None:
@@ -88,7 +83,7 @@ def slice_(op: Operator) -> Translation:
     stop = [length if size == -1 else first + size for first, size, length in zip(start, sizes, shape, strict=True)]
     fits = all(0 <= first <= last <= length for first, last, length in zip(start, stop, shape, strict=True))
     require(fits, f"a slice of size {sizes} from {start} does not fit in shape {shape}")
-    return op.node("slice", 1, start=start, stop=stop)
+    return op.node(start=start, stop=stop)
 
 
 class _Cut(NamedTuple):
@@ -127,4 +122,4 @@ def strided_slice(op: Operator) -> Translation:
             cuts.append(cut)
     shape += x.shape[len(cuts) :]
     cuts += [_Cut()] * (x.ndim - len(cuts))
-    return op.node("slice", 1, shape=shape, **{name: [getattr(cut, name) for cut in cuts] for name in _Cut._fields})
+    return op.node(shape=shape, **{name: [getattr(cut, name) for cut in cuts] for name in _Cut._fields})
