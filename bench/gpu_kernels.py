@@ -1,4 +1,4 @@
-"""The Mosaic kernels one at a time, beside the plain XLA forms, with their share of the card's limits.
+"""The generated GPU kernels one at a time, beside the plain XLA forms, with their share of the card's limits.
 
 Times are those of the kernels alone, as CUPTI reports them. Bytes count each input, weight and output once.
 
@@ -16,7 +16,8 @@ import numpy as np
 from jax.experimental.mosaic.gpu.profiler import Cupti
 
 import acl_jax as acl
-from acl_jax.ops.methods.mosaic import Fusion
+from acl_jax.codegen.host import host_target
+from acl_jax.ops.methods.native_gpu import Fusion
 from acl_jax.ops.plan import routine_of
 from bench.shapes import Shape
 from bench.timing import machine, print_table
@@ -61,7 +62,7 @@ def prepare(batch: int, shapes: list[Shape]) -> tuple[Any, Any, jax.Array]:
         layers.append(routine_of(plan).layer)
         plain.append(plan.prepare(w, bias))
         parameters += [np.asarray(w), bias]
-    fusion = Fusion(tuple(layers))
+    fusion = Fusion(host_target("gpu"), tuple(layers))
 
     def one_by_one(x: Any) -> Any:
         for layer in plain:
@@ -100,7 +101,7 @@ def main() -> None:
         prepared = list(threads.map(lambda case: prepare(*case), SUITE))
     bandwidth = copy_bandwidth()
     print(f"{machine()}; a copy moves {bandwidth / 1e12:.2f} TB/s\n")
-    header = ["Layers", "Batch", "Mosaic (µs)", "Plain XLA (µs)", "Speed-up", "Of bandwidth", "Of int8 peak"]
+    header = ["Layers", "Batch", "Generated (µs)", "Plain XLA (µs)", "Speed-up", "Of bandwidth", "Of int8 peak"]
     print_table(header, (row(*case, each, bandwidth) for case, each in zip(SUITE, prepared, strict=True)))
 
 

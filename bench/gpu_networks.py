@@ -5,6 +5,7 @@ python -m bench.gpu_networks [--only NETWORK]
 
 import argparse
 import os
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -26,7 +27,7 @@ from bench.timing import DATA, machine, print_table, race
 NETWORKS: dict[str, tuple[Callable[..., acl.Model], str]] = {
     "MobileNetV2 int8": (partial(acl.load, DATA / "models/mobilenet_v2_1.0_224_int8.tflite"), "mobilenet_v2"),
     "MobileNetV2 uint8": (partial(acl.load, DATA / "models/mobilenet_v2_1.0_224_uint8.tflite"), "mobilenet_v2"),
-    "ResNet-50 int8": (lambda **options: acl.Model(seeded_networks.resnet(50), **options), "resnet50"),
+    "ResNet-50 int8": (partial(acl.Model, seeded_networks.resnet(50)), "resnet50"),
 }
 BATCH, HOST_BATCH = 256, 2048
 QUEUED = 10  # Calls that are made without waiting, as a pipeline would.
@@ -65,11 +66,15 @@ def device_megabytes(model: acl.Model, x: jax.Array) -> float:
     return (buffers + sum(leaf.nbytes for leaf in jax.tree.leaves(model))) / 1e6
 
 
+def queue(model: acl.Model, x: jax.Array) -> jax.Array:
+    return [model(x) for _ in range(QUEUED)][-1]
+
+
 def against_pytorch(model: acl.Model, x: jax.Array, architecture: str) -> list[float]:
     """Our milliseconds, PyTorch's and their ratio: waiting for each call, and then with calls queued."""
     replay = pytorch_graph(architecture, len(x))
     waiting = race({"ours": lambda: model(x), "theirs": lambda: replay(1)})
-    queued = race({"ours": lambda: [model(x) for _ in range(QUEUED)][-1], "theirs": lambda: replay(QUEUED)}, rounds=3)
+    queued = race({"ours": lambda: queue(model, x), "theirs": lambda: replay(QUEUED)}, rounds=3)
     figures = []
     for times, calls in ((waiting, 1), (queued, QUEUED)):
         figures += [1e3 * times["ours"] / calls, 1e3 * times["theirs"] / calls, times["theirs"] / times["ours"]]
@@ -81,10 +86,12 @@ def measure(name: str) -> tuple[list[list], list]:
     make, architecture = NETWORKS[name]
     start = time.perf_counter()
     model = make()
+    load_seconds = time.perf_counter() - start
     on_host = noise(model, HOST_BATCH)
-    x = jax.device_put(on_host[:BATCH])
+    x = jax.block_until_ready(jax.device_put(on_host[:BATCH]))
+    start = time.perf_counter()
     result = jax.block_until_ready(model(x))
-    compile_seconds = time.perf_counter() - start
+    first_seconds = time.perf_counter() - start
 
     on_cpu = make(backends=["cpu"])(jax.device_put(on_host[BATCH - 1 : BATCH], jax.devices("cpu")[0]))
     np.testing.assert_array_equal(result[-1:], on_cpu, strict=True)
@@ -92,18 +99,20 @@ def measure(name: str) -> tuple[list[list], list]:
     np.testing.assert_array_equal(model(on_host)[:BATCH], result, strict=True)
 
     comparisons = [[name, len(batch), *against_pytorch(model, batch, architecture)] for batch in (x, x[:1])]
-    times = race({"device": lambda: model(x), "host": lambda: np.asarray(model(on_host))}, rounds=3)
-    rates = [BATCH / times["device"], HOST_BATCH / times["host"]]
-    return comparisons, [name, *rates, device_megabytes(model, x), compile_seconds]
+    times = race({"device": lambda: queue(model, x), "host": lambda: np.asarray(model(on_host))}, rounds=3)
+    rates = [QUEUED * BATCH / times["device"], HOST_BATCH / times["host"]]
+    return comparisons, [name, *rates, device_megabytes(model, x), load_seconds + first_seconds]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", choices=NETWORKS, action="append", help="a network; by default, all")
     names = parser.parse_args().only or NETWORKS
+    cache = tempfile.TemporaryDirectory()  # Loading is timed with our cache and the driver's both empty.
+    os.environ["XDG_CACHE_HOME"] = os.environ["CUDA_CACHE_PATH"] = cache.name
     print(f"{machine()}; PyTorch {torch.__version__}")
     times = ["acl_jax (ms)", "PyTorch (ms)", "Ratio"]
-    costs = ["Images/s", "From host memory", "Device memory (MB)", "Load and compile (s)"]
+    costs = ["Images/s, queued", "From host memory", "Device memory (MB)", "Load and first call (s)"]
     for comparisons, details in map(measure, names):
         print()
         print_table(["Network", "Batch", *times, *(f"Queued: {column}" for column in times)], comparisons)

@@ -1,20 +1,20 @@
-"""The "gpu" backend's own rewrite: layers that one Mosaic kernel can run become one node."""
+"""The "gpu" backend's own rewrite: layers that one kernel can run become one node."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import replace
-from typing import Any
 
+import jax
 import numpy as np
 
-from acl_jax.core.host import Target
+from acl_jax.codegen.host import host_target
 from acl_jax.core.layout import NHWC
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.editor import Substitution
 from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.graph.opdef import Computation, Context, op
 from acl_jax.ops.convolution import Convolution
-from acl_jax.ops.methods.mosaic import Fusion
+from acl_jax.ops.methods.native_gpu import Fusion, FusionWeights
 from acl_jax.ops.weighted import WeightedLayer
 from acl_jax.quant.plane import Plane
 from acl_jax.quant.rounding import Rounding
@@ -24,13 +24,24 @@ _MOST_EXPANDED_INPUTS = 192
 _MOST_PROJECTED_OUTPUTS = 320
 
 
+def whole_layer(node: Node, graph: Graph, kernel: Computation) -> WeightedLayer | None:
+    """The node's layer, if a generated kernel runs all of it."""
+    if not node.op.weighted or not kernel.routine or kernel.routine.method not in ("native", "mosaic"):
+        return None
+    layer, x, output = kernel.layer, graph.input_infos(node)[0], graph.tensors[node.outputs[0]]
+    if not x or (x.shape, output.shape) != (layer.x.shape, layer.output.shape):
+        return None  # A fully connected node that reshapes around its layer.
+    return layer if layer.output.quant and layer.activation.bounds and layer.x.ndim > 1 else None
+
+
 @op(backend="gpu")
 def fused_layers(context: Context, *operands: TensorInfo | None, fusion: Fusion) -> Computation:
     """The operands are x, the other tensor if there is a residual, and then w and bias of each layer."""
     output = context.output(fusion.layers[-1].output)
 
-    def run(*arguments: Any) -> Any:
-        return fusion(arguments[:-1], arguments[-1])
+    def run(*arguments: jax.Array | FusionWeights) -> jax.Array:
+        *activations, weights = arguments
+        return fusion(activations, weights)  # type: ignore[arg-type]
 
     return Computation((output,), run, fusion.pack, activations=2 if fusion.residual else 1, batched=True)
 
@@ -50,9 +61,12 @@ def fuse_layers(graph: Graph, rounding: Rounding) -> Iterator[Substitution]:
 
 class _Finder:
     def __init__(self, graph: Graph, rounding: Rounding) -> None:
-        self.graph, self.rounding = graph, rounding
+        self.graph, self.rounding, self.target = graph, rounding, host_target("gpu")
         self.own_nodes = [node for node in graph.nodes if node.backend == "gpu"]
-        self.layers = {node: layer for node in self.own_nodes if (layer := self._mosaic_layer(node))}
+        kernels = {
+            node: computation_of(node, graph, rounding, self.target) for node in self.own_nodes if node.op.weighted
+        }
+        self.layers = {node: layer for node, kernel in kernels.items() if (layer := whole_layer(node, graph, kernel))}
         self.readers: dict[int | None, list[Node]] = defaultdict(list)
         for node in graph.nodes:
             for tensor in node.inputs:
@@ -73,22 +87,10 @@ class _Finder:
             source = self.graph.input_infos(flip)[0]
             assert source
             layers[0] = replace(layers[0], x=replace(layers[0].x, dtype=source.dtype, quant=source.quant))
-        options = {"fusion": Fusion(tuple(layers), residual)}
+        options = {"fusion": Fusion(self.target, tuple(layers), residual)}
         return members, Node(
             "fused_layers", first.name, (*activations, *parameters), members[-1].outputs, options, "gpu"
         )
-
-    def _mosaic_layer(self, node: Node) -> WeightedLayer | None:
-        """The node's layer, if a Mosaic kernel runs all of it."""
-        if not node.op.weighted:
-            return None
-        kernel = computation_of(node, self.graph, self.rounding, Target("gpu"))
-        if not kernel.routine or kernel.routine.method != "mosaic":
-            return None
-        layer, x, output = kernel.layer, self.graph.input_infos(node)[0], self.graph.tensors[node.outputs[0]]
-        if not x or (x.shape, output.shape) != (layer.x.shape, layer.output.shape):
-            return None  # A fully connected node that reshapes around its layer.
-        return layer if layer.output.quant and layer.activation.bounds and layer.x.ndim > 1 else None
 
     def _only_reader(self, node: Node) -> Node | None:
         """The node that reads this one's output, if nothing else needs it."""
@@ -102,7 +104,7 @@ class _Finder:
             if reader is None or reader.inputs[0] not in run[-1].outputs:
                 break
             run.append(reader)
-        while len(run) > 1 and not _is_block([self.layers[node] for node in run]):
+        while len(run) > 1 and not _is_block(Fusion(self.target, tuple(self.layers[node] for node in run))):
             run.pop()
         return run
 
@@ -130,14 +132,14 @@ class _Finder:
         return None
 
 
-def _is_block(layers: list[WeightedLayer]) -> bool:
+def _is_block(fusion: Fusion) -> bool:
     """Whether these are an expansion, a depthwise layer and a projection, or two of them, and worth joining."""
-    convolutions = [layer for layer in layers if isinstance(layer, Convolution) and layer.layout == NHWC]
-    if len(convolutions) < len(layers):
+    convolutions = [layer for layer in fusion.layers if isinstance(layer, Convolution) and layer.layout == NHWC]
+    if len(convolutions) < len(fusion.layers):
         return False
     roles = [_role(layer, is_first=index == 0) for index, layer in enumerate(convolutions)]
     shapes = (["expand", "depthwise", "project"], ["expand", "depthwise"], ["depthwise", "project"])
-    return roles in shapes and Fusion(tuple(layers)).chain.fits()
+    return roles in shapes and fusion.chain.fits()
 
 
 def _role(layer: Convolution, *, is_first: bool) -> str | None:

@@ -61,6 +61,7 @@ def _report(model: "Model") -> Report:
     return {
         "rounding": model.rounding,
         "backends": model.backends,
+        "gpu_kernels": _gpu_kernels() if "gpu" in model.backends else None,
         "inputs": [_tensor(source, tensor) for tensor in source.inputs],
         "outputs": [_tensor(source, tensor) for tensor in source.outputs],
         "layers": layers,
@@ -90,6 +91,14 @@ def _methods(model: "Model") -> dict["Node | None", str | None]:
         node: (kernel.layer and acl_method(kernel.layer)) if node.backend == "neon" else method
         for node, kernel, method in nodes
     }
+
+
+def _gpu_kernels() -> str:
+    """The generated kernels that the GPU runs, or why there are none."""
+    from acl_jax.codegen.gpu import hardware
+    from acl_jax.codegen.host import host_target
+
+    return host_target("gpu").isa or f"none: {hardware.why_not_here() or 'JAX has no GPU here'}"
 
 
 def _tensor(graph: "Graph", index: int) -> Report:
@@ -140,6 +149,8 @@ def _show_totals(report: Report) -> None:
         ["Weights", f"{report['weight_bytes']:,} bytes"],
         ["Activations", f"{report['peak_activation_bytes']:,} bytes at their peak"],
     ]
+    if report["gpu_kernels"]:
+        rows.append(["GPU kernels", report["gpu_kernels"]])
     print_table(None, rows)
 
 

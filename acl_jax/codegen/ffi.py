@@ -7,6 +7,7 @@ axis of the first input counts the samples.
 import ctypes
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -37,6 +38,7 @@ _API_GET_STREAM, _STREAM_ARGUMENTS_BYTES = 80, 32
 _NOT_LOADED = b"this program was compiled in another process, whose generated kernels it needs; lower it again here"
 
 
+@cache
 def why_not_here() -> str | None:
     """Why this jaxlib cannot call the handler, or None."""
     text = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text()

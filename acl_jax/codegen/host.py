@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from acl_jax.codegen import ffi, machine_code
+from acl_jax.codegen.gpu import hardware
 from acl_jax.codegen.ir import Builder
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.isa.portable import Isa
@@ -18,10 +19,17 @@ _TRIALS = 64
 
 
 def host_target(platform: str = "cpu", threads: int | None = None) -> Target:
-    """`ACL_JAX_MAX_ISA` caps a CPU's instruction set; "none" leaves only JAX's own code."""
-    if platform != "cpu":
+    """`ACL_JAX_MAX_ISA` caps the instruction set of a CPU or of a GPU; "none" leaves only JAX's own code on both."""
+    if platform not in ("cpu", "gpu"):
         return Target(platform)
-    return Target(platform, _best_isa(os.environ.get("ACL_JAX_MAX_ISA", "")), threads or count_cores())
+    cap = os.environ.get("ACL_JAX_MAX_ISA", "").lower()
+    if cap:
+        one_of("ACL_JAX_MAX_ISA", cap, ["none", *ISAS, *hardware.ARCHITECTURES])
+    if platform == "gpu":
+        return Target(
+            platform, hardware.architecture().name if hardware.gpus() and not hardware.why_not_here() else None
+        )
+    return Target(platform, _best_isa("" if cap in hardware.ARCHITECTURES else cap), threads or count_cores())
 
 
 def is_supported(isa: Isa) -> bool:
@@ -32,7 +40,7 @@ def is_supported(isa: Isa) -> bool:
 @cache
 def _best_isa(cap: str) -> str | None:
     names = ["none", *ISAS]
-    allowed = names[1 : names.index(one_of("ACL_JAX_MAX_ISA", cap.lower(), names)) + 1] if cap else names[1:]
+    allowed = names[1 : names.index(cap) + 1] if cap else names[1:]
     if not allowed or os.name != "posix":  # The threads are POSIX's.
         return None
     if reason := ffi.why_not_here():

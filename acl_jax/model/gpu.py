@@ -31,7 +31,7 @@ def memory_bytes() -> int:
 class GpuRunner:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._executable = jax.jit(partial(program.outputs, program.weights))
+        self._executable = jax.jit(partial(program.outputs, program.weights), compiler_options=_compiler_options())
         self._most_samples = _power_of_two_within(memory_bytes() // (_BYTES_AN_ELEMENT * program.largest_tensor))
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
@@ -54,6 +54,11 @@ class GpuRunner:
         # The first part goes alone, or each thread might compile.
         results = [run_part(0), *_senders().map(run_part, starts[1:])]
         return tuple(_join(parts, samples, size) for parts in zip(*results, strict=True))
+
+
+def _compiler_options() -> dict[str, int]:
+    """XLA counts a whole schedule as one launch, which it would not think worth a CUDA graph."""
+    return {"xla_gpu_graph_min_graph_size": 1}
 
 
 @cache

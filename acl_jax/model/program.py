@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from acl_jax.backends import BACKENDS
+from acl_jax.backends import BACKENDS, gpu_forms
 from acl_jax.backends.cpu import Form, form_of
 from acl_jax.codegen.host import host_target
 from acl_jax.core.host import Target
@@ -19,11 +19,13 @@ from acl_jax.core.primitives import by_platform
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.opdef import Computation
 from acl_jax.kernels.unfused import written_out
+from acl_jax.model.gpu_segments import GpuSegment
 from acl_jax.model.segments import Segment
 from acl_jax.quant.rounding import Rounding
 
 # {"packed": {node position: its packed weights}, "constants": {tensor index: array}}
 Weights = dict[str, dict[int, Any]]
+_T = TypeVar("_T")
 
 
 class Program:
@@ -90,31 +92,42 @@ class Program:
         return forms
 
     @cached_property
-    def segments(self) -> list[Segment]:
-        """The runs of generated nodes, each giving only what is needed after it."""
-        last_reader = {tensor: position for position, node in enumerate(self.graph.nodes) for tensor in node.inputs}
-        last_reader |= dict.fromkeys(self.graph.outputs, len(self.graph.nodes))
-        return self._segments(
-            lambda end: {t for t, position in last_reader.items() if position >= end and t is not None}
-        )
+    def _gpu_forms(self) -> dict[int, gpu_forms.Form]:
+        return {
+            position: form
+            for position, (node, kernel) in enumerate(zip(self.graph.nodes, self.kernels, strict=True))
+            if self.per_sample.issuperset(node.inputs[: kernel.activations])
+            and (not kernel.pack or position in self.weights["packed"])
+            and (form := gpu_forms.form_of(node, self.graph, kernel, self.rounding))
+        }
 
     @cached_property
-    def _revealing_segments(self) -> list[Segment]:
-        return self._segments(lambda _: self.per_sample)
+    def segments(self) -> list[Segment]:
+        """The runs of nodes that are generated for a CPU, each giving only what is needed after it."""
+        return self._cpu_segments(self._needed_after)
 
-    def _segments(self, wanted_after: Callable[[int], Collection[int]]) -> list[Segment]:
-        runs = [
-            list(run)
-            for is_generated, run in groupby(range(len(self.kernels)), self.forms.__contains__)
-            if is_generated
-        ]
+    @cached_property
+    def gpu_segments(self) -> list[GpuSegment]:
+        return self._gpu_segments(self._needed_after)
+
+    @cached_property
+    def _revealing_segments(self) -> list[Segment | GpuSegment]:
+        return [*self._cpu_segments(lambda _: self.per_sample), *self._gpu_segments(lambda _: self.per_sample)]
+
+    def _needed_after(self, position: int) -> set[int]:
+        read = (tensor for node in self.graph.nodes[position + 1 :] for tensor in node.inputs if tensor is not None)
+        return {*read, *self.graph.outputs}
+
+    def _cpu_segments(self, wanted_after: Callable[[int], Collection[int]]) -> list[Segment]:
+        graph, packed = self.graph, self.weights["packed"]
         return [
-            Segment(
-                self.graph, {position: self.forms[position] for position in run}, self.weights["packed"], self.target,
-                per_sample=self.per_sample, wanted=wanted_after(run[-1] + 1),
-            )
-            for run in runs
-        ]  # fmt: skip
+            Segment(graph, run, packed, self.target, per_sample=self.per_sample, wanted=wanted_after(max(run)))
+            for run in _runs(self.forms)
+        ]
+
+    def _gpu_segments(self, wanted_after: Callable[[int], Collection[int]]) -> list[GpuSegment]:
+        graph, packed, runs = self.graph, self.weights["packed"], _runs(self._gpu_forms)
+        return [GpuSegment(graph, self.kernels, run, packed, wanted=wanted_after(max(run))) for run in runs]
 
     @cached_property
     def is_one_segment(self) -> bool:
@@ -125,7 +138,12 @@ class Program:
     def methods(self) -> list[str | None]:
         """Each node's; None for one that is no layer, and runs as JAX defines it."""
         routines = enumerate(kernel.routine for kernel in self.kernels)
-        return ["native" if at in self.forms else routine.method if routine else None for at, routine in routines]
+        generated = {
+            *self.forms,
+            *self._gpu_forms,
+            *(at for at, n in enumerate(self.graph.nodes) if "fusion" in n.options),
+        }
+        return ["native" if at in generated else routine.method if routine else None for at, routine in routines]
 
     def count_samples(self, inputs: Sequence[Any]) -> Any:
         """How many of the graph's inputs are joined in these."""
@@ -134,7 +152,8 @@ class Program:
 
     def outputs(self, weights: Weights, *inputs: Any) -> tuple[Any, ...]:
         """The graph's outputs. One that does not depend on the inputs is repeated for each sample."""
-        values, samples = self._evaluate(self.segments, weights, inputs), self.count_samples(inputs)
+        values = self._evaluate([*self.segments, *self.gpu_segments], weights, inputs)
+        samples = self.count_samples(inputs)
         return tuple(
             values[tensor]
             if tensor in self.per_sample or samples == 1
@@ -146,7 +165,9 @@ class Program:
         """Every tensor's value, except for constants that were packed. Unless `joined`, nodes run one by one."""
         return self._evaluate(self._revealing_segments if joined else [], weights, inputs)
 
-    def _evaluate(self, segments: Sequence[Segment], weights: Weights, inputs: Sequence[Any]) -> dict[int, Any]:
+    def _evaluate(
+        self, segments: Sequence[Segment | GpuSegment], weights: Weights, inputs: Sequence[Any]
+    ) -> dict[int, Any]:
         samples, starts = self.count_samples(inputs), {segment.positions[0]: segment for segment in segments}
         values = {tensor: jnp.asarray(value) for tensor, value in weights["constants"].items()}
         values.update(zip(self.graph.inputs, inputs, strict=True))
@@ -159,7 +180,9 @@ class Program:
             position += len(segment.positions) if segment else 1
         return values
 
-    def _run_segment(self, segment: Segment, values: Mapping[int, Any], packed: Any, samples: Any) -> dict[int, Any]:
+    def _run_segment(
+        self, segment: Segment | GpuSegment, values: Mapping[int, Any], packed: Any, samples: Any
+    ) -> dict[int, Any]:
         """As one call of generated code; or, wherever that cannot go, node by node."""
         count, infos = len(segment.inputs), self.graph.tensors
         types = [
@@ -176,12 +199,12 @@ class Program:
 
         def plain(*arrays: Any) -> list[Any]:
             own_values, own_packed = segment.split_weights(arrays[count:])
-            own_values |= zip(segment.inputs, arrays, strict=False)
+            own_values.update(zip(segment.inputs, arrays, strict=False))
             self._run_nodes(segment.positions, own_values, own_packed, samples)
             return [jnp.asarray(own_values[tensor]) for tensor in segment.outputs]
 
         arrays = [values[tensor] for tensor in segment.inputs] + segment.weights(values, packed)
-        results = by_platform({"one_cpu": generated, "default": plain}, *arrays, types=types) if types else []
+        results = by_platform({segment.platform: generated, "default": plain}, *arrays, types=types) if types else []
         return dict(zip(segment.outputs, results, strict=True))
 
     def _run_nodes(self, positions: Iterable[int], values: dict[int, Any], packed: Any, samples: Any) -> None:
@@ -207,6 +230,12 @@ class Program:
 
         mapped = jax.vmap(run, in_axes=[0 if flag else None for flag in varies])
         return map(_join, mapped(*map(split, tensors, operands)))
+
+
+def _runs(forms: Mapping[int, _T]) -> list[dict[int, _T]]:
+    """The groups of consecutive positions."""
+    groups = groupby(enumerate(forms), lambda pair: pair[1] - pair[0])
+    return [{position: forms[position] for _, position in group} for _, group in groups]
 
 
 def _join(stacked: Any) -> Any:

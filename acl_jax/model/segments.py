@@ -24,6 +24,8 @@ class Segment:
     Its `inputs` differ from sample to sample. The tensors that do not are `shared`, and are passed as weights are.
     """
 
+    platform = "one_cpu"
+
     def __init__(
         self, graph: Graph, forms: Mapping[int, Form], packed: Mapping[int, Sequence[np.ndarray]], target: Target, *,
         per_sample: Collection[int], wanted: Collection[int],

@@ -38,7 +38,7 @@ def _run_auto(routine: Routine, x: Any, w: Any, bias: Any, out: Tensor | None) -
         forms = {"default": partial(_convolve_floats, layer)}
     else:
         plainest = Routine(layer, select(layer, None), routine.target)
-        choices = {"default": plainest, "cuda": make_routine(layer, "auto", Target("gpu"))}
+        choices = {"default": plainest, "cuda": make_routine(layer, "auto", host_target("gpu"))}
         choices["cpu"] = make_routine(layer, "auto", Target("cpu"))
         forms = {platform: partial(_on_arrays, choice) for platform, choice in choices.items()}
     on_cpu = make_routine(layer, "auto", routine.target if routine.target.platform == "cpu" else host_target())

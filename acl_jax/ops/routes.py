@@ -141,7 +141,7 @@ def _layer_route(call: LaxCall, dtype: Any, target: Target) -> Route:
     method = select(layer, target)
     if method == "xla" and not layer.is_integer:
         return Route("xla", reason=_LAX_IS_FASTEST)
-    if method == "mosaic":  # It would have to pack these weights on every call.
+    if method == "native" and target.platform == "gpu":  # It would have to pack these weights on every call.
         method = select(layer, None)
     return Route(method, partial(_as_layer, call, np.dtype(dtype), method, target))
 

@@ -10,7 +10,7 @@ from acl_jax.core.layout import NHWC
 from acl_jax.kernels import planar
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.layer import Layer
-from acl_jax.ops.methods import METHODS, mosaic
+from acl_jax.ops.methods import METHODS
 from acl_jax.ops.transposed import TransposedConvolution
 from acl_jax.ops.weighted import WeightedLayer
 
@@ -29,12 +29,15 @@ def select(layer: Layer, target: Target | None, *, in_a_model: bool = False) -> 
     if target is None:
         return _plainest(layer)
     native = METHODS[layer.name].get("native")
-    if native and not native.why_not(layer, target) and (in_a_model or layer.is_integer or _is_faster_generated(layer)):
+    if (
+        native
+        and target.isa
+        and not native.why_not(layer, target)
+        and (in_a_model or layer.is_integer or _is_faster_generated(layer))
+    ):
         return "native"
     if isinstance(layer, Convolution | TransposedConvolution) and not layer.is_integer:
         return _float_on_cpu(layer) if target.platform == "cpu" else "xla"
-    if target.platform == "gpu" and not isinstance(layer, TransposedConvolution) and mosaic.is_fastest(layer):
-        return "mosaic"
     if target.platform == "cpu" and isinstance(layer, Convolution) and _is_gray(layer):
         return "shifted"
     # XLA's integer convolution is at best as fast as these on a CPU, and on 16 channels can be 20 times slower.

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import acl_jax as acl
-from acl_jax.kernels.mosaic import tiles
+from acl_jax.codegen.gpu.kernels import tiles
 from acl_jax.model import gpu
 from acl_jax.model.model import compiled_graph
 from tests.support import oracles
@@ -39,7 +39,8 @@ class Network:
     def check(self, *outputs, batch=3):
         """Compare with the reference backend, and give the number of layers in each node, and whether it adds."""
         graph = self.builder.build(*outputs)
-        [info] = (model := acl.Model(graph, backends=["gpu"])).inputs
+        model = self.model = acl.Model(graph, backends=["gpu"])
+        [info] = model.inputs
         x = oracles.random_array(self.rng, (batch, *info.shape[1:]), info.dtype)
         expected = acl.Model(graph, backends=["reference"], optimize=False)(x)
         for ours, theirs in zip(*map(jax.tree.leaves, (model(x), expected)), strict=True):
@@ -70,6 +71,27 @@ def test_depthwise_and_dense_layers_take_in_their_adds(device):
     net = Network((1, 6, 6, 10))
     first = net.add(net.layer(net.x, 10, 3), net.x, activation="relu")
     assert net.check(net.add(first, net.layer(first, 10))) == [(1, True), (1, True)]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_layers_and_pools_in_a_row_are_one_schedule(device, dtype):
+    net = Network((1, 9, 10, 12), dtype)
+    first = net.builder.pool2d(net.layer(net.x, 64), "max", 3, stride=2, padding="SAME")
+    second = net.add(net.layer(net.layer(first, 80), 64), first, activation="relu")
+    third = net.builder.pool2d(net.layer(second, 12), "max", (1, 2), stride=1)
+    assert net.check(second, third) == [None, None, None, (1, True), None, None]
+    assert [len(segment.positions) for segment in compiled_graph(net.model).program.gpu_segments] == [6]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_means_and_global_averages_have_a_kernel(device, dtype):
+    net = Network((1, 2, 3, 132), dtype)
+    mean, average = (
+        net.builder.mean(net.x, (1, 2), out_quant=net.quant(0.021)),
+        net.builder.pool2d(net.x, "avg", (2, 3)),
+    )
+    net.check(mean, average, net.builder.mean(net.x, 2))
+    assert compiled_graph(net.model).program.methods == ["native"] * 3
 
 
 @pytest.mark.parametrize(("offset", "nodes"), [(128, [(2, False)]), (127, [None, (2, False)])])

@@ -1,17 +1,19 @@
-"""The method "mosaic" against NumPy and against the plain forms, on a GPU or in the emulator."""
+"""The method "native" against NumPy and against the plain forms, on a GPU or in the emulator."""
 
 import jax
 import numpy as np
 import pytest
 
 import acl_jax as acl
-from acl_jax.core.host import Target
-from acl_jax.kernels.mosaic import chain, tiles
+from acl_jax.codegen.gpu import function
+from acl_jax.codegen.gpu.kernels import tiles
+from acl_jax.codegen.host import host_target
 from acl_jax.ops.plan import routine_of
 from acl_jax.ops.routine import make_routine
 from acl_jax.quant.rounding import ROUNDINGS
 from tests.support import oracles
 from tests.support.convolutions import Case
+from tests.support.gpu_emulator import pretend_card
 
 SAME = ((1, 1), (1, 1))
 
@@ -33,6 +35,14 @@ DENSE = [
     Case((2, 6, 8, 1), (2, 3, 1, 6), padding=((0, 0), (2, 2)), dilation=(2, 2)),
     Case((2, 6, 7, 3), (3, 3, 3, 8), padding=SAME),
 ]
+# Hopper's own kernel has 16 to 128 pixels and 64 or 128 channels, and may take several tiles in turn.
+WIDE = [
+    Case((3, 9, 11, 64), (3, 3, 64, 80), padding=SAME),
+    Case((2, 12, 13, 256), (2, 3, 256, 128), padding=((2, 0), (1, 2)), dilation=(2, 1)),
+    Case((2, 9, 9, 192), (3, 3, 192, 144), stride=(2, 2), padding=SAME),
+    Case((3, 31, 56, 3), (7, 7, 3, 64), stride=(2, 2), padding=((3, 3), (3, 3))),
+    Case((1, 33, 37, 384), (1, 1, 384, 128)),
+]
 # Strips have up to 8 by 14 outputs, and groups 16 channels.
 DEPTHWISE = [
     *(Case((2, 8 + step, 14 + step, 16 + step), (3, 3, 1, 16 + step), padding=SAME) for step in (-1, 0, 1)),
@@ -43,14 +53,13 @@ DEPTHWISE = [
     Case((1, 12, 12, 2), (10, 8, 1, 2)),
     Case((3, 1, 1, 6), (1, 1, 1, 6)),
 ]
-CASES = POINTWISE + DENSE + DEPTHWISE
+CASES = POINTWISE + DENSE + WIDE + DEPTHWISE
 
 
-def run(function, x, w, bias, method="mosaic", **options):
-    routine = make_routine(routine_of(acl.configure(function, x, w, bias, **options)).layer, method, Target("gpu"))
-    return jax.jit(lambda x, packed: routine.deliver(routine.run(x, packed).last, x, None).array)(
-        x, routine.pack(w, bias)
-    )
+def run(function, x, w, bias, method="native", **options):
+    routine = make_routine(routine_of(acl.configure(function, x, w, bias, **options)).layer, method, host_target("gpu"))
+    packed = routine.pack(np.asarray(w), np.asarray(bias))
+    return jax.jit(lambda x, packed: routine.deliver(routine.run(x, packed).last, x, None).array)(x, packed)
 
 
 def assert_same(ours, expected):
@@ -61,6 +70,8 @@ def assert_same(ours, expected):
 def test_sizes_around_every_tile_edge(device, case, monkeypatch):
     # With one multiprocessor to fill, even a small layer gets the largest tiles.
     variants = [(1, np.int8), (132, np.uint8), (1, np.uint8), (132, np.int8)]
+    if device == "emulator" and case not in WIDE and CASES.index(case) % 3 == 0:
+        monkeypatch.setenv("ACL_JAX_MAX_ISA", "sm_80")
     for multiprocessors, dtype in variants if device == "gpu" else [variants[CASES.index(case) % 4]]:
         monkeypatch.setattr(tiles, "count_multiprocessors", lambda count=multiprocessors: count)
         operands, out_quant, _, stored = case.integers(dtype, per_channel=dtype == np.int8)
@@ -73,7 +84,7 @@ def test_sizes_around_every_tile_edge(device, case, monkeypatch):
 @pytest.mark.parametrize("case", [DENSE[1], DENSE[4], DEPTHWISE[0]])
 def test_accumulators_with_weights_packed_on_the_device(device, case):
     operands, _, accumulators, _ = case.integers(np.uint8)
-    plan = acl.configure(acl.conv2d, *operands, method="mosaic", platform="gpu", activation="relu", **case.options)
+    plan = acl.configure(acl.conv2d, *operands, method="native", platform="gpu", activation="relu", **case.options)
     routine = routine_of(plan)
     ours = jax.jit(lambda x, w, bias: routine.run(x, routine.pack(w, bias)).last)(*operands)
     assert_same(ours, np.maximum(accumulators, 0))
@@ -109,30 +120,32 @@ def test_activations_and_weight_zero_points(device, activation, zero_points):
 def test_batches_that_are_empty_mapped_or_too_large_for_one_launch(device, monkeypatch):
     case = DEPTHWISE[6]
     (x, w, bias), out_quant, _, stored = case.integers()
-    plan = acl.configure(acl.conv2d, x, w, bias, method="mosaic", platform="gpu", out_quant=out_quant, **case.options)
+    plan = acl.configure(acl.conv2d, x, w, bias, method="native", platform="gpu", out_quant=out_quant, **case.options)
     layer = plan.prepare(w, bias)
     assert_same(layer(x.array[:0]), stored[:0])
     assert_same(jax.vmap(layer)(x.array[:4].reshape(2, 2, 7, 7, 24)), stored[:4].reshape(2, 2, 7, 7, 24))
-    monkeypatch.setattr(chain, "MOST_BYTES", 2 * stored[0].size)
+    monkeypatch.setattr(function, "MOST_BYTES", 2 * stored[0].size)
     with jax.enable_x64(True):
         assert_same(layer(x.array), stored)
 
 
 def test_weights_can_be_mapped(device):
     x, w, bias = dense_layer([0.1, 0.2, 0.3])
-    routine = make_routine(routine_of(acl.configure(acl.fully_connected, x, w, bias)).layer, "mosaic", Target("gpu"))
+    routine = make_routine(
+        routine_of(acl.configure(acl.fully_connected, x, w, bias)).layer, "native", host_target("gpu")
+    )
     weights = np.stack([w.array, w.array[::-1]])
     ours = jax.jit(jax.vmap(lambda w: routine.run(x, routine.pack(w, bias)).last))(weights)
     assert_same(ours, (np.asarray(x, np.int32) - 3) @ weights.astype(np.int32) + bias)
 
 
 @pytest.mark.gpu
-def test_the_layer_function_chooses_a_kernel(hopper):
+def test_the_layer_function_chooses_a_kernel(card):
     case = DENSE[0]
     operands, out_quant, _, stored = case.integers()
     convolve = jax.jit(lambda *operands: acl.conv2d(*operands, out_quant=out_quant, **case.options).array)
     assert_same(convolve(*operands), stored)
-    assert ("mosaic_gpu" in convolve.lower(*operands).as_text()) == (jax.__version_info__[:2] == (0, 11))
+    assert "acl_jax_gpu" in convolve.lower(*operands).as_text()
 
 
 @pytest.mark.parametrize(
@@ -145,7 +158,9 @@ def test_the_layer_function_chooses_a_kernel(hopper):
     ],
 )
 def test_refusals_say_why_and_auto_avoids_them(monkeypatch, x, w, options, reason):
-    monkeypatch.setattr("acl_jax.kernels.mosaic.hardware.is_proven", lambda: True)
+    pretend_card(monkeypatch)
     operands, options = (acl.TensorInfo((1, 40, 40, 4), x), acl.TensorInfo(w, x)), {"platform": "gpu"} | options
     assert reason in acl.validate(acl.conv2d, *operands, method="mosaic", **options).reason
-    assert acl.configure(acl.conv2d, *operands, **options).method != "mosaic"
+    if options["platform"] == "gpu":
+        assert reason in acl.validate(acl.conv2d, *operands, method="native", **options).reason
+        assert acl.configure(acl.conv2d, *operands, **options).method != "native"

@@ -212,7 +212,7 @@ def _phase_geometry(phase: Phase | None, image: tuple[int, int], output: tuple[i
 
 def _why_not(layer: WeightedLayer, target: Target) -> str | None:
     if target.platform != "cpu":
-        return f"it needs platform 'cpu', got {target.platform!r}"
+        return f"it needs platform 'cpu' or 'gpu', got {target.platform!r}"
     if target.isa is None:
         return "there are no generated kernels here; ACL_JAX_MAX_ISA may have turned them off"
     if layer.x.dtype == np.float64:

@@ -7,11 +7,11 @@ whole words, so they are computed as one pixel with more channels, each with its
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from acl_jax.kernels.mosaic.layer import Layer, array_module, ceil_div, dilate
+from acl_jax.codegen.gpu.kernels.layer import Array, Layer, array_module, ceil_div, dilate
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Widening:
             stage = replace(stage, ratio=np.tile(stage.ratio.reshape(-1), self.pixels))
         return replace(narrow, geometry=geometry, inputs=unit, outputs=self.pixels * narrow.outputs, stage=stage)
 
-    def parameters(self, w: Any, bias: Any) -> tuple[Any, Any]:
+    def parameters(self, w: Array, bias: Array | None) -> tuple[Array, Array | None]:
         """The HWIO weights and the bias of the wide layer."""
         xp, inputs = array_module(w), self.narrow.inputs
         narrow, wide = self.narrow.geometry.spans[1], self.layer.geometry.spans[1]

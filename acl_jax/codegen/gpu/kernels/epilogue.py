@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from acl_jax.codegen.gpu.thread import Thread, Word
 from acl_jax.quant.output_stage import OutputStage
 from acl_jax.quant.rounding import Arithmetic
-
-if TYPE_CHECKING:
-    from acl_jax.kernels.mosaic.thread import Thread
 
 LARGEST_RATIO = 2.0**30
 
@@ -67,16 +65,16 @@ class Epilogue:
         zero_point = None if _uses_high_word(stage) else stage.zero_point
         return cls(stage.arithmetic, _rounds_by_sign(stage), zero_point, stage.clamp, stage.dtype)
 
-    def __call__(self, thread: "Thread", accumulators: Sequence, constants: Sequence[Sequence]) -> Any:
+    def __call__(self, thread: Thread, accumulators: Sequence[Word], constants: Sequence[Sequence[Word]]) -> Word:
         """A word of four activations, from their accumulators and their rows of the table."""
         values = [self._activation(thread, *pair) for pair in zip(accumulators, constants, strict=True)]
         return thread.pack(values, self.dtype)
 
-    def _activation(self, thread: "Thread", accumulator: Any, constants: Sequence) -> Any:
+    def _activation(self, thread: Thread, accumulator: Word, constants: Sequence[Word]) -> Word:
         *nudge, multiplier, bits = constants
         if self.zero_point is None:
             if self.rounds_by_sign:  # `_less_sign_bit`, knowing that it always borrows.
-                nudge = [nudge[0] ^ (accumulator & -(2**31)), nudge[1] + (accumulator >> 31)]
+                nudge = [thread.flip_if_negative(nudge[0], accumulator), nudge[1] + (accumulator >> 31)]
             return clamped(thread, thread.scale_high(accumulator, multiplier, nudge, bits), self.clamp, self.dtype)
         if self.arithmetic is Arithmetic.FLOAT32:
             steps = thread.scale_float32(accumulator, constants[0])
@@ -90,13 +88,13 @@ class Epilogue:
         return thread.minimum(thread.maximum(steps, low), high) + self.zero_point
 
 
-def _less_sign_bit(value: Sequence, word: Any) -> list:
+def _less_sign_bit(value: Sequence[Word], word: Word) -> list[Word]:
     """The 64-bit (low, high) `value`, less 2**31 if `word` is negative."""
     low, high = value
     return [low ^ (word & -(2**31)), high + ((word & (low ^ -1)) >> 31)]
 
 
-def clamped(thread: "Thread", value: Any, clamp: tuple[int, int], dtype: np.dtype) -> Any:
+def clamped(thread: Thread, value: Word, clamp: tuple[int, int], dtype: np.dtype) -> Word:
     """Apply the bounds that packing will not."""
     if clamp[0] > np.iinfo(dtype).min:
         value = thread.maximum(value, clamp[0])

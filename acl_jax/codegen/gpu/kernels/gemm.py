@@ -3,33 +3,31 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
-from acl_jax.kernels.mosaic.layer import Layer
-from acl_jax.kernels.mosaic.residual import Addend
-
-if TYPE_CHECKING:
-    from acl_jax.kernels.mosaic.thread import Thread
+from acl_jax.codegen.gpu.kernels.layer import Layer
+from acl_jax.codegen.gpu.kernels.residual import Addend, combiner
+from acl_jax.codegen.gpu.thread import Integer, Pointer, Thread, Word, Words
 
 
 class Place(NamedTuple):
     """Where a thread's part of one row lies in the output, and the words in that place of a residual's other tensor."""
 
-    offset: Any
-    exists: Any
-    other: Sequence
+    offset: Word
+    exists: Word
+    other: Sequence[Word]
 
 
 @dataclass(frozen=True)
 class WarpTile:
     """`rows` pixels by `slab` channels. Lane 4*g + t has every eighth row from g, and quarter t of the slab."""
 
-    thread: "Thread"
+    thread: Thread
     layer: Layer
-    parameters: Any  # As `pack_columns` made them.
+    parameters: Pointer  # As `pack_columns` made them.
     rows: int
     slab: int
-    first_channel: Any
+    first_channel: Integer
     packed_slab: int  # The slab that the weights were shuffled for. A smaller tile takes some of its groups.
 
     @property
@@ -38,18 +36,18 @@ class WarpTile:
         return self.slab // 4
 
     @property
-    def channel(self) -> Any:
+    def channel(self) -> Word:
         """The first of this thread's channels."""
         within = self.first_channel % self.packed_slab
         return self.first_channel - within + within // 4 + self.thread.lane % 4 * (self.packed_slab // 4)
 
-    def start(self) -> list:
+    def start(self) -> list[Word]:
         """The accumulators, row by row, holding the bias."""
         source = self.parameters + 4 * self.channel
         bias = [word for offset in range(0, self.width, 4) for word in self.thread.load(source + 4 * offset, 4)]
         return bias * (self.rows // 8)
 
-    def step(self, totals: list, pixels: Any, pitch: int, weights: Callable[[int, int], Sequence]) -> list:
+    def step(self, totals: list[Word], pixels: Integer, pitch: int, weights: Callable[[int, int], Words]) -> list[Word]:
         """Add the products of 32 inputs.
 
         The first row's inputs are at `pixels` in shared memory, and `weights(group, plane)` loads a fragment.
@@ -69,7 +67,7 @@ class WarpTile:
                         totals[place] = result
         return totals
 
-    def locate(self, pixels: Sequence[tuple], addend: Addend | None) -> list[Place]:
+    def locate(self, pixels: Sequence[tuple[Word, Word]], addend: Addend | None) -> list[Place]:
         """Where this thread's rows go, given each one's pixel and whether that exists.
 
         This starts to load the `addend`, if there is one, so that it arrives during the products.
@@ -81,7 +79,7 @@ class WarpTile:
             places.append(Place(offset, exists, words))
         return places
 
-    def finish(self, totals: list, places: Sequence[Place], out: Any, addend: Addend | None) -> None:
+    def finish(self, totals: list[Word], places: Sequence[Place], out: Pointer, addend: Addend | None) -> None:
         """Write the results."""
         thread, layer = self.thread, self.layer
         rows = [totals[start : start + self.width] for start in range(0, len(totals), self.width)]
@@ -92,7 +90,7 @@ class WarpTile:
             return
         table = self.parameters + 16 * self.channel + layer.table_offset
         constants = [thread.load(table + 16 * index, 4) for index in range(self.width)]
-        combine = addend.combiner(thread) if addend else lambda words, _: words
+        combine = combiner(thread, addend)
         for row, place in zip(rows, places, strict=True):
             words = [layer.epilogue(thread, row[quarter], constants[quarter]) for quarter in quarters]
             thread.store(out + place.offset, combine(words, place.other), place.exists)

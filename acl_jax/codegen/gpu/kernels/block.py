@@ -5,21 +5,19 @@ registers, and leave the result in shared memory. From there it is projected, or
 inverted-residual block, only the narrow input and output ever reach device memory.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any
 
-import jax
-
-from acl_jax.kernels.mosaic import depthwise
-from acl_jax.kernels.mosaic.gemm import WarpTile
-from acl_jax.kernels.mosaic.launch import WARP, Kernel
-from acl_jax.kernels.mosaic.layer import FRAGMENT_BYTES, Layer, ceil_div, piece_bytes, pitch_for
-from acl_jax.kernels.mosaic.residual import Addend, ResidualForm
-from acl_jax.kernels.mosaic.strips import Strips, shared_row
-
-if TYPE_CHECKING:
-    from acl_jax.kernels.mosaic.thread import Thread
+from acl_jax.codegen.gpu.hardware import WARP
+from acl_jax.codegen.gpu.kernels import depthwise
+from acl_jax.codegen.gpu.kernels.gemm import WarpTile
+from acl_jax.codegen.gpu.kernels.layer import FRAGMENT_BYTES, Layer, ceil_div, piece_bytes, pitch_for
+from acl_jax.codegen.gpu.kernels.plan import Plan
+from acl_jax.codegen.gpu.kernels.residual import Addend, combiner
+from acl_jax.codegen.gpu.kernels.strips import Strips, shared_row
+from acl_jax.codegen.gpu.ptx import Kernel
+from acl_jax.codegen.gpu.thread import Integer, Pointer, Thread, Word, Words
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,7 @@ class Tiles:
     groups: int  # All of them, if there is a projection.
     warps: int
     rows: int = 32  # Pixels that a warp projects at a time.
+    resident: int = 1  # As in `Kernel`.
 
 
 def projection_slab(layer: Layer) -> int:
@@ -39,13 +38,15 @@ def projection_slab(layer: Layer) -> int:
 
 
 @dataclass(frozen=True)
-class Block:
+class Block(Plan):
     expand: Layer | None
     depthwise: Layer
     project: Layer | None
-    batch: int
     tiles: Tiles
-    residual: ResidualForm | None = None
+
+    @property
+    def layers(self) -> Sequence[Layer]:
+        return [layer for layer in (self.expand, self.depthwise, self.project) if layer]
 
     @property
     def strips(self) -> Strips:
@@ -84,26 +85,27 @@ class Block:
         overrun = (-self.strips.output_rows % self.tiles.rows) * self.middle_pitch + 16 if self.project else 0
         return self.patch_start + max(patches, overrun)
 
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.strips.count, 4 * self.tiles.quads) * self.slices
+
     def kernel(self) -> Kernel:
-        """It takes the image, the parameters of each layer and, with a residual, the other tensor and its terms."""
-        last = self.project or self.depthwise
-        return Kernel(
-            name="acl_block" if self.expand or self.project else "acl_depthwise",
-            body=self,
-            output=jax.ShapeDtypeStruct((self.batch, *last.geometry.output, last.outputs), last.output_dtype),
-            blocks=ceil_div(self.strips.count, 4 * self.tiles.quads) * self.slices,
+        name = "acl_block" if self.expand or self.project else "acl_depthwise"
+        return self._kernel(
+            name,
+            blocks=self.blocks,
             warps=self.tiles.warps,
             shared_bytes=self.shared_bytes,
+            resident=self.tiles.resident,
         )
 
-    def __call__(self, thread: "Thread", x: Any, *pointers: Any) -> None:
-        rest, out = iter(pointers[:-1]), pointers[-1]
-        expand, middle, project = (
-            next(rest) if layer else None for layer in (self.expand, self.depthwise, self.project)
-        )
-        addend = Addend(self.residual, *rest) if self.residual else None
+    def run(
+        self, thread: Thread, x: Pointer, parameters: Sequence[Pointer], addend: Addend | None, out: Pointer
+    ) -> None:
+        expand, middle, project = parameters[0], parameters[bool(self.expand)], parameters[-1]
         first_strip = thread.block // self.slices * (4 * self.tiles.quads)
         first_group = thread.block % self.slices * self.tiles.groups
+        thread.await_inputs()
         self._fetch(thread, x, first_strip, 0 if self.expand else 16 * first_group)
         thread.commit()
         thread.wait()
@@ -118,7 +120,7 @@ class Block:
         elif self.depthwise.epilogue:
             self._copy_out(thread, first_strip, 16 * first_group, out, addend)
 
-    def _fetch(self, thread: "Thread", x: Any, first_strip: Any, first_channel: Any) -> None:
+    def _fetch(self, thread: Thread, x: Pointer, first_strip: Word, first_channel: Integer) -> None:
         """Each thread takes a few bytes of one column of a patch, all the way down. Padding is left unwritten."""
         strips, channels = self.strips, (self.expand or self.depthwise).inputs
         height, width = strips.geometry.size
@@ -132,14 +134,21 @@ class Block:
                 below = target + 4 * row * strips.patch_width * self.patch_pitch
                 thread.copy(source + row * width * channels, below, piece, exists & thread.within(top + row, height))
 
-    def _pieces(self, thread: "Thread", columns: int, channels: int, piece: int) -> Any:
+    def _pieces(self, thread: Thread, columns: int, channels: int, piece: int) -> Iterator[tuple[Word, Word, Word]]:
         """Share out the (strip, column, first byte) of the block's pieces, with adjacent ones in adjacent threads."""
         count = channels // piece
         for index in thread.range(thread.index, 4 * self.tiles.quads * columns * count, WARP * self.tiles.warps):
             yield index // (count * columns), index // count % columns, index % count * piece
 
     def _convolve(
-        self, thread: "Thread", expand: Any, middle: Any, out: Any, first_strip: Any, quad: Any, *groups: Any
+        self,
+        thread: Thread,
+        expand: Pointer,
+        middle: Pointer,
+        out: Pointer,
+        first_strip: Word,
+        quad: Word,
+        *groups: Word,
     ) -> None:
         layer, strips = self.depthwise, self.strips
         first_group, local_group = groups
@@ -167,7 +176,7 @@ class Block:
             first_row = first_row + 8 * size
 
     def _project(
-        self, thread: "Thread", layer: Layer, parameters: Any, first_strip: Any, out: Any, addend: Addend | None
+        self, thread: Thread, layer: Layer, parameters: Pointer, first_strip: Word, out: Pointer, addend: Addend | None
     ) -> None:
         strips, rows, slab = self.strips, self.tiles.rows, projection_slab(layer)
         slabs, quad_tiles = ceil_div(layer.outputs, slab), ceil_div(strips.output_rows, rows)
@@ -184,7 +193,7 @@ class Block:
             places, totals = tile.locate(pixels, addend), tile.start()
             for step in range(ceil_div(layer.inputs, 32)):
 
-                def fragment(group: int, plane: int, step: int = step, weights: Any = weights) -> list:
+                def fragment(group: int, plane: int, step: int = step, weights: Pointer = weights) -> Words:
                     offset = group * layer.group_bytes + (step * layer.planes + plane) * FRAGMENT_BYTES
                     return thread.load(weights + (layer.weights_offset + offset), 4)
 
@@ -192,7 +201,7 @@ class Block:
             tile.finish(totals, places, out, addend)
 
     def _copy_out(
-        self, thread: "Thread", first_strip: Any, first_channel: Any, out: Any, addend: Addend | None
+        self, thread: Thread, first_strip: Word, first_channel: Integer, out: Pointer, addend: Addend | None
     ) -> None:
         strips, channels = self.strips, self.depthwise.outputs
         piece = piece_bytes(channels)
@@ -203,5 +212,5 @@ class Block:
                 pixel, exists = strips.output_pixel(first_strip + strip, row, column)
                 offset, exists = pixel * channels + first_channel + byte, exists & (first_channel + byte < channels)
                 if addend:
-                    words = addend.combiner(thread)(words, addend.load(thread, offset, exists, len(words)))
+                    words = combiner(thread, addend)(words, addend.load(thread, offset, exists, len(words)))
                 thread.store(out + offset, words, exists)

@@ -8,14 +8,19 @@ NumPy arrays are packed on the host.
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from types import ModuleType
+from typing import TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from acl_jax.codegen.gpu.hardware import Architecture
+from acl_jax.codegen.gpu.kernels.epilogue import Epilogue, stage_table
 from acl_jax.core.geometry import Geometry
-from acl_jax.kernels.mosaic.epilogue import Epilogue, stage_table
 from acl_jax.quant.output_stage import OutputStage
+
+Array: TypeAlias = np.ndarray | jax.Array
 
 FRAGMENT_BYTES = 512  # The weights of 16 channels for 32 inputs: four words for each lane of a warp.
 PADDING_BYTES = 4096
@@ -48,13 +53,14 @@ class Layer:
     the comparison are only for packing parameters, and a kernel must not read them.
     """
 
+    architecture: Architecture
     geometry: Geometry
     inputs: int
     outputs: int
     dtype: np.dtype
-    zero_point: int = field(compare=False)
-    weight_range: tuple[int, int] = field(compare=False)  # What a weight can be once its zero point is taken away.
-    stage: OutputStage | None = field(compare=False)  # Without one, the result is the int32 accumulators.
+    zero_point: int = field(compare=False, repr=False)
+    weight_range: tuple[int, int] = field(compare=False, repr=False)  # Of a weight less its zero point.
+    stage: OutputStage | None = field(compare=False, repr=False)  # Without one, the result is the accumulators.
     is_depthwise: bool = False
     epilogue: Epilogue | None = field(init=False)
     # Weights less their zero point can need nine bits. They are then kept as a sum of planes of bytes.
@@ -76,6 +82,20 @@ class Layer:
     @property
     def output_dtype(self) -> np.dtype:
         return self.epilogue.dtype if self.epilogue else np.dtype(np.int32)
+
+    @property
+    def input_bytes(self) -> int:
+        """Of one sample."""
+        return math.prod(self.geometry.size) * self.inputs
+
+    @property
+    def output_bytes(self) -> int:
+        return math.prod(self.geometry.output) * self.outputs * self.output_dtype.itemsize
+
+    @property
+    def parameter_bytes(self) -> int:
+        channel_bytes = 4 * self.channel_words if self.is_depthwise else self.group_bytes // 16
+        return self.weights_offset + round_up(self.outputs, _ALIGNMENT) * channel_bytes
 
     @property
     def table_offset(self) -> int:
@@ -105,7 +125,7 @@ class Layer:
         return round_up(self.planes * self.geometry.kernel[0] * self.row_words, 4)
 
 
-def pack_columns(layer: Layer, w: Any, bias: Any, slab: int) -> Any:
+def pack_columns(layer: Layer, w: Array, bias: Array | None, slab: int) -> Array:
     """Parameters with the weights as the right operand of `Thread.mma`.
 
     The columns are shuffled within each `slab` of channels, so that a thread ends up with adjacent channels.
@@ -116,7 +136,7 @@ def pack_columns(layer: Layer, w: Any, bias: Any, slab: int) -> Any:
     return _parameters(layer, bias, split.transpose(1, 3, 6, 0, 2, 5, 8, 4, 7, 9))
 
 
-def pack_rows(layer: Layer, w: Any, bias: Any) -> Any:
+def pack_rows(layer: Layer, w: Array, bias: Array | None) -> Array:
     """Parameters with the weights as the left operand of `Thread.mma`: rows g, g + 8 are channels 2g, 2g + 1."""
     planes = _dense_planes(layer, w)
     # Channel: fragment, lane, parity. Input: step, half, lane, byte.
@@ -124,7 +144,15 @@ def pack_rows(layer: Layer, w: Any, bias: Any) -> Any:
     return _parameters(layer, bias, split.transpose(1, 4, 0, 2, 6, 5, 3, 7))
 
 
-def pack_depthwise(layer: Layer, w: Any, bias: Any) -> Any:
+def pack_matrices(layer: Layer, w: Array, bias: Array | None) -> Array:
+    """Parameters with the weights as left operands of `Thread.start_product`, with the rows of `pack_rows`."""
+    planes = _dense_planes(layer, w)
+    # Channel: matrix, warp, lane, parity. Input: step, half, byte.
+    split = planes.reshape(layer.planes, -1, 4, 8, 2, planes.shape[2] // 32, 2, 16)
+    return _parameters(layer, bias, split.transpose(1, 5, 0, 2, 4, 6, 3, 7))
+
+
+def pack_depthwise(layer: Layer, w: Array, bias: Array | None) -> Array:
     """Parameters of a depthwise layer. Each row of a channel's kernel is whole words, dilated with zeros."""
     columns = layer.geometry.spans[1]
     planes = _planes(layer, w[:, :, 0].transpose(2, 0, 1)).swapaxes(0, 1)
@@ -132,26 +160,25 @@ def pack_depthwise(layer: Layer, w: Any, bias: Any) -> Any:
     return _parameters(layer, bias, pad_to(rows, round_up(layer.outputs, _ALIGNMENT), 4 * layer.channel_words))
 
 
-def dilate(taps: Any, dilation: int) -> Any:
+def dilate(taps: Array, dilation: int) -> Array:
     """Put zeros between the elements of the last axis."""
     spread = pad_to(taps[..., None], *taps.shape, dilation).reshape(*taps.shape[:-1], -1)
     return spread[..., : (taps.shape[-1] - 1) * dilation + 1]
 
 
-def _dense_planes(layer: Layer, w: Any) -> Any:
+def _dense_planes(layer: Layer, w: Array) -> Array:
     """[plane, channel, input], padded with zeros."""
     planes = _planes(layer, w.transpose(3, 0, 1, 2))
     planes = pad_to(planes, *planes.shape[:-1], layer.inputs).reshape(*planes.shape[:2], -1)
     return pad_to(planes, layer.planes, round_up(layer.outputs, _ALIGNMENT), round_up(layer.depth, _ALIGNMENT))
 
 
-def _planes(layer: Layer, w: Any) -> Any:
-    return (
-        array_module(w).stack([(w + plane) // layer.planes for plane in range(layer.planes)]).astype(layer.plane_dtype)
-    )
+def _planes(layer: Layer, w: Array) -> Array:
+    planes = [w] if layer.planes == 1 else [(w + plane) // layer.planes for plane in range(layer.planes)]
+    return array_module(w).stack([plane.astype(layer.plane_dtype) for plane in planes])
 
 
-def _parameters(layer: Layer, bias: Any, weights: Any) -> Any:
+def _parameters(layer: Layer, bias: Array | None, weights: Array) -> Array:
     channels = round_up(layer.outputs, _ALIGNMENT)
     offsets = np.zeros(channels, np.int32) if bias is None else pad_to(bias, channels)
     padding = np.full(PADDING_BYTES, layer.zero_point, layer.dtype).view(np.int32)
@@ -159,13 +186,13 @@ def _parameters(layer: Layer, bias: Any, weights: Any) -> Any:
     return array_module(*parts).concatenate(parts)
 
 
-def pad_to(array: Any, *shape: int) -> Any:
+def pad_to(array: Array, *shape: int) -> Array:
     """`array` with zeros after it on each axis."""
     return array_module(array).pad(
         array, [(0, size - present) for size, present in zip(shape, array.shape, strict=True)]
     )
 
 
-def array_module(*arrays: Any) -> Any:
+def array_module(*arrays: Array) -> ModuleType:
     """NumPy for arrays on the host, and otherwise jax.numpy."""
     return np if all(isinstance(array, np.ndarray) for array in arrays) else jnp

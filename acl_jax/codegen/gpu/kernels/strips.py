@@ -8,10 +8,10 @@ its strips. Transposed, those eight rows give each thread two pixels of its own 
 """
 
 from dataclasses import dataclass
-from typing import Any
 
+from acl_jax.codegen.gpu.kernels.layer import ceil_div, round_up
+from acl_jax.codegen.gpu.thread import Integer, Word
 from acl_jax.core.geometry import Geometry
-from acl_jax.kernels.mosaic.layer import ceil_div, round_up
 
 
 @dataclass(frozen=True)
@@ -53,18 +53,18 @@ class Strips:
         """Rows of shared memory that a quad's outputs take."""
         return 4 * round_up(self.height * self.width, 2)
 
-    def corner(self, strip: Any) -> tuple[Any, Any, Any]:
+    def corner(self, strip: Word) -> tuple[Word, Word, Word]:
         """The image, row and column of a strip's first output."""
         band = strip // self.across
         return band // self.down, band % self.down * self.height, strip % self.across * self.width
 
-    def patch_corner(self, strip: Any) -> tuple[Any, Any, Any]:
+    def patch_corner(self, strip: Word) -> tuple[Word, Word, Word]:
         """The image, row and column of a strip's first input, which may lie in the padding."""
         image, top, left = self.corner(strip)
         rows, columns = self.geometry.spans
         return image, top * rows.stride - rows.before, left * columns.stride - columns.before
 
-    def output_pixel(self, strip: Any, row: Any, column: Any) -> tuple[Any, Any]:
+    def output_pixel(self, strip: Word, row: Integer, column: Integer) -> tuple[Word, Word]:
         """Which pixel of the whole result an output of a strip is, and whether it lies inside."""
         image, top, left = self.corner(strip)
         height, width = self.geometry.output
@@ -72,6 +72,6 @@ class Strips:
         return (image * height + top + row) * width + left + column, exists
 
 
-def shared_row(strip: Any, pixel: Any, quad_rows: int) -> Any:
+def shared_row(strip: Word, pixel: Integer, quad_rows: int) -> Word:
     """The row of shared memory for a pixel of one of a block's strips."""
     return strip // 4 * quad_rows + pixel // 2 * 8 + strip % 4 * 2 + pixel % 2

@@ -1,0 +1,1 @@
+"""The GPU kernels, each written for one `Thread`."""
