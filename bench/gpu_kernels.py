@@ -18,7 +18,6 @@ from jax.experimental.mosaic.gpu.profiler import Cupti
 import acl_jax as acl
 from acl_jax.codegen.host import host_target
 from acl_jax.ops.methods.native_gpu import Fusion
-from acl_jax.ops.plan import routine_of
 from bench.shapes import Shape
 from bench.timing import machine, print_table
 
@@ -59,7 +58,7 @@ def prepare(batch: int, shapes: list[Shape]) -> tuple[Any, Any, jax.Array]:
         function, method = (acl.depthwise_conv2d, "shifted") if shape.depthwise else (acl.conv2d, "gemm")
         x = acl.TensorInfo(shape.x_shape(batch), np.int8, quant=quant)
         plan = acl.configure(function, x, w, bias, stride=shape.stride, padding="SAME", out_quant=quant, method=method)
-        layers.append(routine_of(plan).layer)
+        layers.append(plan.layer)
         plain.append(plan.prepare(w, bias))
         parameters += [np.asarray(w), bias]
     fusion = Fusion(host_target("gpu"), tuple(layers))

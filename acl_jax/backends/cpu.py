@@ -105,11 +105,11 @@ def form_of(node: Node, graph: Graph, kernel: Computation, rounding: Rounding) -
 
 
 def _layer(site: _Site) -> Form | None:
-    routine = site.kernel.routine
-    if not routine or routine.method != "native":
+    plan = site.kernel.plan
+    if not plan or plan.method != "native":
         return None
     layer = site.kernel.layer
-    native, is_clamp = NativeLayer(layer, routine.target, site.limits), bool(layer.activation.bounds)
+    native, is_clamp = NativeLayer(layer, plan.target, site.limits), bool(layer.activation.bounds)
     activate = None if is_clamp else _activation(layer.activation, layer.output.dtype, layer.activate)
     if not (is_clamp or activate):
         return None

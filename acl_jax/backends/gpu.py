@@ -26,7 +26,7 @@ _MOST_PROJECTED_OUTPUTS = 320
 
 def whole_layer(node: Node, graph: Graph, kernel: Computation) -> WeightedLayer | None:
     """The node's layer, if a generated kernel runs all of it."""
-    if not node.op.weighted or not kernel.routine or kernel.routine.method not in ("native", "mosaic"):
+    if not node.op.weighted or not kernel.plan or kernel.plan.method not in ("native", "mosaic"):
         return None
     layer, x, output = kernel.layer, graph.input_infos(node)[0], graph.tensors[node.outputs[0]]
     if not x or (x.shape, output.shape) != (layer.x.shape, layer.output.shape):

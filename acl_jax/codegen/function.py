@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
 from operator import attrgetter
@@ -137,13 +136,13 @@ class BoundFunction:
         self._run(id(buffers) + _TUPLE_ITEMS, len(buffers), _ARRAY_DATA, self._samples, *(phases or self._phases))
         return outputs
 
-    def profile(self, inputs: Sequence[np.ndarray], calls: int) -> Counter[int]:
+    def profile(self, inputs: Sequence[np.ndarray], calls: int) -> dict[int, float]:
         """The seconds that one sample spends in the phases of each label: medians, less the cost of an empty call."""
         labels = self._schedule.labels
         parts = [(phase, phase + 1) for phase in range(len(labels))] + [(0, 0)]
         times = [[timeit(partial(self, inputs, part), number=1) for part in parts] for _ in range(calls)]
         *medians, empty = np.median(times, axis=0)
-        totals: Counter[int] = Counter()
+        totals = dict.fromkeys(labels, 0.0)
         for label, seconds in zip(labels, medians, strict=True):
             totals[label] += max(seconds - empty, 1e-8)
         return totals

@@ -55,11 +55,12 @@ def _best_isa(cap: str) -> str | None:
 
 @cache
 def _host_features() -> frozenset[str]:
-    try:
-        features = {name for name, present in machine_code.llvm().get_host_cpu_features().items() if present}
-    except RuntimeError:  # LLVM cannot always tell, as under an emulator.
-        features = set()
-    return frozenset(features | {"neon"})  # Every AArch64 CPU has it.
+    if machine_name() == "aarch64":  # There LLVM reports few features, or none.
+        found = np.show_config(mode="dicts")["SIMD Extensions"]
+        return frozenset(["neon", *["dotprod"] * ("ASIMDDP" in (*found["baseline"], *found.get("found", ())))])
+    if machine_name() != "x86_64":
+        return frozenset()
+    return frozenset(name for name, present in machine_code.llvm().get_host_cpu_features().items() if present)
 
 
 @cache

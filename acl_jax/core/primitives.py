@@ -79,7 +79,11 @@ def by_platform(functions: Mapping[str, ArrayFunction], *arrays: Any, types: Any
         jaxpr, shapes = jax.make_jaxpr(default, return_shape=True)(*arrays)
         avals, is_list = jaxpr.out_avals, isinstance(shapes, list)
     else:
-        avals, is_list = [jax.core.ShapedArray(item.shape, item.dtype) for item in types], True
+        avals = [
+            jax.core.ShapedArray(item.shape, jax.dtypes.canonicalize_dtype(item.dtype))
+            for item in jax.tree.leaves(types)
+        ]
+        is_list = isinstance(types, list)
     listed = tuple((name, function if is_list else _listing(function)) for name, function in functions.items())
     results = _by_platform_p.bind(*arrays, functions=listed, avals=tuple(avals))
     return results if is_list else results[0]

@@ -23,7 +23,7 @@ from acl_jax.core.host import Target
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import require_addressable
-from acl_jax.ops.routine import Routine
+from acl_jax.ops.plan import Plan
 from acl_jax.quant.rounding import ROUNDINGS, Rounding
 
 
@@ -60,13 +60,13 @@ class Computation:
     pack: Callable[..., Any] | None = None
     activations: int = 1
     batched: bool = False
-    routine: Routine | None = None  # Of a layer.
+    plan: Plan | None = None  # Of a layer.
     multiply_accumulates: int = 0  # Counting taps in the padding.
 
     @property
     def layer(self) -> Any:
         """The `Layer` of a convolution, a pool or a fully connected node; otherwise None."""
-        return self.routine and self.routine.layer
+        return self.plan and self.plan.layer
 
     def compute(self, *operands: Any, packed: Any = None) -> tuple[Any, ...]:
         """The outputs, from all the inputs, or from the activations and what was `packed` of the others."""

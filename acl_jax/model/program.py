@@ -137,13 +137,13 @@ class Program:
     @property
     def methods(self) -> list[str | None]:
         """Each node's; None for one that is no layer, and runs as JAX defines it."""
-        routines = enumerate(kernel.routine for kernel in self.kernels)
+        plans = enumerate(kernel.plan for kernel in self.kernels)
         generated = {
             *self.forms,
             *self._gpu_forms,
             *(at for at, n in enumerate(self.graph.nodes) if "fusion" in n.options),
         }
-        return ["native" if at in generated else routine.method if routine else None for at, routine in routines]
+        return ["native" if at in generated else plan.method if plan else None for at, plan in plans]
 
     def count_samples(self, inputs: Sequence[Any]) -> Any:
         """How many of the graph's inputs are joined in these."""

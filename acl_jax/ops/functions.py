@@ -1,17 +1,27 @@
 """The public layer functions. Each is pure and jitted inside."""
 
+from functools import partial
 from typing import Any
 
+import jax
+
+from acl_jax.codegen.host import host_target
 from acl_jax.core.activation import ActivationLike
 from acl_jax.core.arguments import PairLike
 from acl_jax.core.geometry import PaddingLike
+from acl_jax.core.host import Target
+from acl_jax.core.primitives import by_platform
 from acl_jax.core.quantization import Quantization
-from acl_jax.core.tensor import Operand, Tensor
-from acl_jax.ops.call import call
-from acl_jax.ops.convolution import describe_conv2d, describe_depthwise_conv2d
+from acl_jax.core.tensor import Operand, Tensor, as_argument, elements, settled
+from acl_jax.ops.convolution import Convolution, describe_conv2d, describe_depthwise_conv2d
 from acl_jax.ops.dense import describe_fully_connected
+from acl_jax.ops.layer import Layer
+from acl_jax.ops.methods.xla import accumulate
+from acl_jax.ops.plan import Plan, target_of
 from acl_jax.ops.pooling import describe_pool2d
-from acl_jax.ops.transposed import describe_conv2d_transpose
+from acl_jax.ops.routes import OnFastest
+from acl_jax.ops.select import select
+from acl_jax.ops.transposed import TransposedConvolution, describe_conv2d_transpose
 
 
 def conv2d(
@@ -48,7 +58,7 @@ def conv2d(
         weights_layout=weights_layout, activation=activation, precision=precision, out_quant=out_quant,
         rounding=rounding, out=out,
     )  # fmt: skip
-    return call(layer, method, x, w, bias, out)
+    return _call(layer, method, x, w, bias, out)
 
 
 def depthwise_conv2d(
@@ -79,7 +89,7 @@ def depthwise_conv2d(
         x, w, bias, stride=stride, padding=padding, dilation=dilation, layout=layout, weights_layout=weights_layout,
         activation=activation, precision=precision, out_quant=out_quant, rounding=rounding, out=out,
     )  # fmt: skip
-    return call(layer, method, x, w, bias, out)
+    return _call(layer, method, x, w, bias, out)
 
 
 def conv2d_transpose(
@@ -116,7 +126,7 @@ def conv2d_transpose(
         layout=layout, weights_layout=weights_layout, activation=activation, precision=precision, out_quant=out_quant,
         rounding=rounding, out=out,
     )  # fmt: skip
-    return call(layer, method, x, w, bias, out)
+    return _call(layer, method, x, w, bias, out)
 
 
 def fully_connected(
@@ -141,7 +151,7 @@ def fully_connected(
         x, w, bias, weights_layout=weights_layout, activation=activation, precision=precision, out_quant=out_quant,
         rounding=rounding,
     )  # fmt: skip
-    return call(layer, "auto", x, w, bias)
+    return _call(layer, "auto", x, w, bias)
 
 
 def pool2d(
@@ -170,4 +180,54 @@ def pool2d(
         x, kind=kind, size=size, stride=stride, padding=padding, ceil_mode=ceil_mode, exclude_padding=exclude_padding,
         layout=layout, out_quant=out_quant, rounding=rounding, out=out,
     )  # fmt: skip
-    return call(layer, "auto", x, out=out)
+    return _call(layer, "auto", x, out=out)
+
+
+def _call(
+    layer: Layer,
+    method: object,
+    x: Operand,
+    w: Operand | None = None,
+    bias: Operand | None = None,
+    out: Tensor | None = None,
+) -> Any:
+    plan, operands = Plan.of(layer, method, target_of()), [as_argument(operand) for operand in (x, w, bias, out)]
+    return settled((_run_fastest if method == "auto" else _run)(plan, *operands), jax.tree.leaves(operands))
+
+
+@partial(jax.jit, static_argnums=0)
+def _run(plan: Plan, x: Operand, w: Operand | None, bias: Operand | None, out: Tensor | None) -> Any:
+    return plan.deliver(plan.run_steps(x, plan.pack(w, bias), out).last, x, out)
+
+
+@partial(jax.jit, static_argnums=0)
+def _run_fastest(plan: Plan, x: Operand, w: Operand | None, bias: Operand | None, out: Tensor | None) -> Any:
+    """The choice waits until the platform being compiled for is known. On JAX's own platform it is the plan's."""
+    layer = plan.layer.applied_to(elements(x))
+
+    def on(target: Target | None, x: jax.Array, *parameters: jax.Array) -> jax.Array:
+        chosen = Plan(layer, select(layer, target), target or plan.target)
+        if (
+            isinstance(layer, Convolution | TransposedConvolution)
+            and not layer.is_integer
+            and chosen.method != "native"
+        ):
+            return _convolve_floats(layer, x, *parameters)
+        return elements(chosen.run_steps(x, chosen.pack(*parameters)).last)
+
+    targets = {"one_cpu": host_target(), "cpu": Target("cpu"), "cuda": host_target("gpu"), "default": None}
+    arrays = [elements(operand) for operand in (x, w, bias) if operand is not None]
+    if layer.name == "pool2d":  # It has one method.
+        return plan.deliver(on(None, *arrays), x, out)
+    forms = {key: partial(on, target) for key, target in targets.items()}
+    result_type = jax.ShapeDtypeStruct(layer.output.shape, layer.output.dtype)
+    return plan.deliver(by_platform(forms, *arrays, types=result_type), x, out)
+
+
+def _convolve_floats(
+    layer: Convolution | TransposedConvolution, x: jax.Array, w: jax.Array, bias: jax.Array | None = None
+) -> jax.Array:
+    """Through our primitive, whose routes ask `select` too, and whose gradients have kernels of their own."""
+    kernel = layer.as_kernel(w) if isinstance(layer, TransposedConvolution) else w
+    total = accumulate(layer, layer.widen(x), layer.widen(kernel), OnFastest.for_layer(layer))
+    return layer.finish(total, layer.packed(None, w, bias), layer.layout)

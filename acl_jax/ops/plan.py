@@ -1,26 +1,34 @@
-"""`Plan`: what users see of a routine. The steps that it lists are the ones that run."""
+"""`Plan`: a layer with its method chosen. Calls, prepared layers and models all run their layers through one."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
+from acl_jax.codegen.host import host_target
+from acl_jax.core.arguments import one_of
 from acl_jax.core.display import html_table
-from acl_jax.core.errors import require
-from acl_jax.core.tensor import Operand, Tensor, as_argument, info_of, wrap_buffer
+from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.host import Target
+from acl_jax.core.memory_padding import NO_MEMORY_PADDING
+from acl_jax.core.tensor import Operand, Tensor, as_argument, elements, info_of, settled, wrap_buffer
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.core.window import Window, calculate_max_window
 from acl_jax.ops.acl_choice import acl_method
 from acl_jax.ops.layer import Layer, check_like
-from acl_jax.ops.routine import Routine, make_routine
+from acl_jax.ops.methods import METHODS
+from acl_jax.ops.recipe import Recipe, Run
+from acl_jax.ops.select import select
 from acl_jax.ops.weighted import WeightedLayer
+
+PLATFORMS = ("cpu", "gpu", "tpu")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """How a layer will run; `configure` makes one.
+    """How a layer will run; `configure` makes one. Equal plans share one compilation.
 
     >>> x, w = np.ones((1, 8, 8, 3), np.float32), np.ones((3, 3, 3, 4), np.float32)
     >>> plan = acl.configure(acl.conv2d, x, w, method="gemm")
@@ -28,38 +36,46 @@ class Plan:
     (('im2col', 'gemm'), (1, 6, 6, 4), (1, 36, 27))
     """
 
-    _routine: Routine
-    _takes_tensor: bool
+    layer: Layer
+    method: str  # Never "auto".
+    target: Target
+    takes_tensor: bool = field(default=False, compare=False)  # Whether x was configured as a Tensor.
 
-    @property
-    def method(self) -> str:
-        """The method's name, which is never "auto"."""
-        return self._routine.method
+    @classmethod
+    def of(cls, layer: Layer, method: object, target: Target) -> Self:
+        """Choose or check the method. A named method never becomes another."""
+        if isinstance(method, str) and method == "auto":
+            return cls(layer, select(layer, target), target)
+        methods, objection = METHODS[layer.name], "it has no such method"
+        if isinstance(method, str) and method in methods and not (objection := cls(layer, method, target)._objection()):
+            return cls(layer, method, target)
+        usable = [name for name in methods if not cls(layer, name, target)._objection()]
+        raise ValidationError(f"{layer.name} cannot use method={method!r}: {objection}. Use 'auto' or one of {usable}.")
 
     @property
     def platform(self) -> str:
         """One of "cpu", "gpu" and "tpu"."""
-        return self._routine.target.platform
+        return self.target.platform
 
     @property
     def steps(self) -> tuple[str, ...]:
         """The names of the steps, in running order."""
-        return tuple(step.name for step in self._routine.recipe.steps)
+        return tuple(step.name for step in self._recipe.steps)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         """x, then w and bias if there are any, each with the memory padding that the method needs."""
-        return self._routine.inputs
+        return tuple(self._with_room(name, info) for name, info in self.layer.inputs.items())
 
     @property
     def output(self) -> TensorInfo:
         """The result, with the memory padding that the method needs."""
-        return self._routine.output
+        return self._with_room("out", self.layer.output)
 
     @property
     def window(self) -> Window:
         """What the kernel walks, innermost dimension first. For most methods that is each element of the output."""
-        return self._routine.recipe.window or calculate_max_window(self.output)
+        return self._recipe.window or calculate_max_window(self.output)
 
     @property
     def acl_method(self) -> str | None:
@@ -68,52 +84,92 @@ class Plan:
         That is "GEMM", "GEMM_CONV2D", "WINOGRAD" or "DIRECT" for `conv2d`, and "OPTIMIZED" or "GENERIC" for
         `depthwise_conv2d`.
         """
-        return acl_method(self._layer)
+        return acl_method(self.layer)
 
     @cached_property
     def workspace_bytes(self) -> int:
         """The size of the method's temporaries. XLA may fuse some of them away."""
-        operands = (jax.ShapeDtypeStruct(info.shape, info.dtype) for info in self._layer.inputs.values())
-        results = jax.eval_shape(partial(_trace, self._routine, None), *operands)
+        operands = (jax.ShapeDtypeStruct(info.shape, info.dtype) for info in self.layer.inputs.values())
+        results = jax.eval_shape(partial(_trace, self, None), *operands)
         # A step that returns a Tensor has written into an operand, not a temporary.
         temporaries = jax.tree.leaves([results[n] for n in self.steps[:-1] if not isinstance(results[n], Tensor)])
-        return self._routine.recipe.scratch_bytes + sum(leaf.size * leaf.dtype.itemsize for leaf in temporaries)
+        return self._recipe.scratch_bytes + sum(leaf.size * leaf.dtype.itemsize for leaf in temporaries)
 
     def trace(
         self, x: Operand, w: Operand | None = None, bias: Operand | None = None, out: Tensor | None = None
     ) -> dict[str, Any]:
         """Run the layer, and give each step's result by name."""
         layer = self._with_parameters(w, bias).applied_to(x, out)
-        layer = replace(layer, x=_allocated(layer.x, self._layer.x))
+        layer = replace(layer, x=_allocated(layer.x, self.layer.x))
         if out is None:
-            layer = replace(layer, output=_allocated(layer.output, self._layer.output))
-        routine = make_routine(layer, self.method, self._routine.target)
-        results = _trace(routine, out, *map(as_argument, (x, w, bias)))
-        return {step.name: results[step.name] for step in routine.recipe.steps}
+            layer = replace(layer, output=_allocated(layer.output, self.layer.output))
+        plan = Plan.of(layer, self.method, self.target)
+        results = _trace(plan, out, *map(as_argument, (x, w, bias)))
+        return {step.name: results[step.name] for step in plan._recipe.steps}
 
     def prepare(self, w: Operand | None = None, bias: Operand | None = None) -> "PreparedLayer":
         """Pack the weights and fold the zero points, once."""
-        routine = make_routine(self._with_parameters(w, bias), self.method, self._routine.target)
-        packed = jax.tree.map(jnp.asarray, routine.pack(as_argument(w), as_argument(bias)))
-        return PreparedLayer(packed, routine, self._takes_tensor)
+        plan = Plan.of(self._with_parameters(w, bias), self.method, self.target)
+        packed = jax.tree.map(jnp.asarray, plan.pack(as_argument(w), as_argument(bias)))
+        return PreparedLayer(packed, plan, self.takes_tensor)
+
+    def pack(self, w: Any = None, bias: Any = None) -> Any:
+        """The weights as the steps want them. NumPy arrays are packed on the host."""
+        return self._recipe.pack(elements(w), elements(bias))
+
+    def apply(self, x: Operand, packed: Any = None, out: Tensor | None = None) -> Any:
+        """The layer's result, under `jit`, for any batch size and for operands with any sufficient memory padding."""
+        plan = Plan.of(self.layer.applied_to(x, out), self.method, self.target)
+        return settled(_run_packed(plan, as_argument(x), packed, out), jax.tree.leaves(x))
+
+    def run_steps(self, x: Any, packed: Any, out: Tensor | None = None) -> Run:
+        """Within a trace, with each step's result."""
+        x = x if isinstance(x, Tensor) else Tensor(x)
+        if out is None:
+            out = Tensor(jnp.zeros(self.output.shape, self.output.dtype))
+        return self._recipe.run(_grown(x, self.inputs[0]), packed, _grown(out, self.output))
+
+    def deliver(self, result: Any, x: Any, out: Tensor | None) -> Any:
+        """The last step's result as the caller gets it: in `out`, in a Tensor like `x`, or as an array."""
+        if out is None and not isinstance(x, Tensor):
+            return elements(result)
+        info = self.output if out is None else self.layer.output
+        if not (isinstance(result, Tensor) and result.memory_padding == info.memory_padding):
+            result = _grown(Tensor(elements(result)), info) if out is None else out.with_array(elements(result))
+        return wrap_buffer(result.buffer, info)
 
     def __repr__(self) -> str:
-        types = f"{self._layer.x.summary()} -> {self._layer.output.summary()}"
-        return f"Plan({self._layer.name}: {types}; method={self.method!r}, platform={self.platform!r})"
+        types = f"{self.layer.x.summary()} -> {self.layer.output.summary()}"
+        return f"Plan({self.layer.name}: {types}; method={self.method!r}, platform={self.platform!r})"
 
     def _repr_html_(self) -> str:
-        operands = zip((*self._layer.inputs, "output"), (*self.inputs, self.output), strict=True)
+        operands = zip((*self.layer.inputs, "output"), (*self.inputs, self.output), strict=True)
         rows = [(name, info.summary(), info.quant or "", info.memory_padding or "") for name, info in operands]
         caption = f"{self!r}\nsteps: {', '.join(self.steps)}\nworkspace: {self.workspace_bytes:,} bytes"
         return html_table(caption, rows, ("operand", "type", "quantization", "memory padding"))
 
-    @property
-    def _layer(self) -> Layer:
-        return self._routine.layer
+    @cached_property
+    def _recipe(self) -> Recipe:
+        return METHODS[self.layer.name][self.method].recipe(self.layer, self.target)
+
+    def _objection(self) -> str:
+        """Why the method cannot run this layer; empty if it can."""
+        if reason := METHODS[self.layer.name][self.method].why_not(self.layer, self.target):
+            return reason
+        operands = self.layer.inputs | {"out": self.layer.output}
+        for name, needed in self._recipe.memory_padding.items():
+            present = operands[name].memory_padding
+            if not operands[name].resizable and not present.covers(needed):
+                return f"Insufficient Padding! {name} is allocated with {present}, but needs {present | needed}"
+        return ""
+
+    def _with_room(self, name: str, info: TensorInfo) -> TensorInfo:
+        needed = self._recipe.memory_padding.get(name, NO_MEMORY_PADDING)
+        return replace(info, memory_padding=info.memory_padding | needed) if needed else info
 
     def _with_parameters(self, w: object, bias: object) -> Layer:
         """The layer for weights that may be allocated with other memory padding than it was configured for."""
-        layer = self._layer
+        layer = self.layer
         for name, operand in (("w", w), ("bias", bias)):
             expected = layer.inputs.get(name)
             if expected is None:
@@ -124,11 +180,6 @@ class Plan:
         if not isinstance(layer, WeightedLayer) or not isinstance(w, Tensor) or w.info.resizable:
             return layer
         return replace(layer, w=replace(layer.w, memory_padding=w.memory_padding, resizable=False))
-
-
-def routine_of(plan: Plan) -> Routine:
-    """The inside of a plan, for the rest of acl_jax."""
-    return plan._routine
 
 
 @jax.tree_util.register_dataclass
@@ -143,21 +194,21 @@ class PreparedLayer:
     """
 
     _packed: Any
-    _routine: Routine = field(metadata={"static": True})
+    _plan: Plan = field(metadata={"static": True})
     _takes_tensor: bool = field(metadata={"static": True})  # Whether `lower` expects x as a Tensor.
 
     def __call__(self, x: Operand, out: Tensor | None = None) -> Any:
-        return self._routine(x, self._packed, out)
+        return self._plan.apply(x, self._packed, out)
 
     def lower(self, x: Operand | None = None) -> jax.stages.Lowered:
         """The program for inputs like `x`, by default like the one that `configure` was given."""
-        info = self._routine.layer.x
+        info = self._plan.layer.x
         buffer = jax.ShapeDtypeStruct(info.buffer_shape, info.dtype)
         configured = wrap_buffer(buffer, info) if self._takes_tensor else buffer
         return jax.jit(self).lower(configured if x is None else x)
 
     def __repr__(self) -> str:
-        return f"PreparedLayer({Plan(self._routine, self._takes_tensor)!r})"
+        return f"PreparedLayer({self._plan!r})"
 
 
 def _allocated(given: TensorInfo, configured: TensorInfo) -> TensorInfo:
@@ -166,5 +217,20 @@ def _allocated(given: TensorInfo, configured: TensorInfo) -> TensorInfo:
 
 
 @partial(jax.jit, static_argnums=0)
-def _trace(routine: Routine, out: Tensor | None, x: Any, *parameters: Any) -> dict[str, Any]:
-    return routine.run(x, routine.pack(*parameters), out).results
+def _trace(plan: Plan, out: Tensor | None, x: Any, *parameters: Any) -> dict[str, Any]:
+    return plan.run_steps(x, plan.pack(*parameters), out).results
+
+
+def target_of(platform: object = None) -> Target:
+    """This process's target for a platform that a user named; by default for JAX's own."""
+    name = jax.default_backend() if platform is None else one_of("platform", platform, (*PLATFORMS, "cuda"))
+    return host_target("gpu" if name == "cuda" else name)
+
+
+def _grown(tensor: Tensor, info: TensorInfo) -> Tensor:
+    return tensor if tensor.memory_padding == info.memory_padding else tensor.with_memory_padding(info.memory_padding)
+
+
+@partial(jax.jit, static_argnums=0)
+def _run_packed(plan: Plan, x: Any, packed: Any, out: Tensor | None) -> Any:
+    return plan.deliver(plan.run_steps(x, packed, out).last, x, out)

@@ -29,7 +29,7 @@ from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.lax_call import LaxCall
 from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
 from acl_jax.ops.methods.xla import OnLax
-from acl_jax.ops.routine import Routine
+from acl_jax.ops.plan import Plan
 from acl_jax.ops.select import select
 
 _LAX_IS_FASTEST = "lax is the fastest for this shape"
@@ -154,19 +154,19 @@ def _as_layer(call: LaxCall, dtype: np.dtype, method: str, target: Target, lhs: 
     if method == "gemm" and is_product and layer.layout == NCHW and not layer.is_integer:
         x, w = call.images(lhs.astype(dtype), rhs.astype(dtype), NCHW, "OIHW")
         return call.result(planar.pointwise(x, w, call.precision))
-    routine = Routine(layer, method, target)
+    plan = Plan(layer, method, target)
     x, w = call.images(lhs.astype(dtype), rhs.astype(dtype), layer.layout, layer.weights_layout)
 
     def run(x: Any, packed: Any) -> Any:
-        return elements(routine.run(x, packed).last)
+        return elements(plan.run_steps(x, packed).last)
 
     if method != "shifted" or layer.is_integer:
-        image = run(x, routine.pack(w))
+        image = run(x, plan.pack(w))
     elif isinstance(layer, Convolution):
-        total = depthwise(x, routine.pack(w).weights, layer.geometry, layer.layout)
+        total = depthwise(x, plan.pack(w).weights, layer.geometry, layer.layout)
         image = sum_channels(total, layer.output_channels, layer.layout)
     else:
-        image = unfused(run, x, routine.pack(w))
+        image = unfused(run, x, plan.pack(w))
     return call.result(layouts.convert(image, layer.layout, NCHW))
 
 

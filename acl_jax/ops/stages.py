@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -13,9 +13,8 @@ from acl_jax.ops import functions
 from acl_jax.ops.convolution import describe_conv2d, describe_depthwise_conv2d
 from acl_jax.ops.dense import describe_fully_connected
 from acl_jax.ops.layer import Layer
-from acl_jax.ops.plan import Plan
+from acl_jax.ops.plan import Plan, target_of
 from acl_jax.ops.pooling import describe_pool2d
-from acl_jax.ops.routine import make_routine, target_of
 from acl_jax.ops.transposed import describe_conv2d_transpose
 
 _DESCRIBERS: dict[Callable[..., Any], Callable[..., Layer]] = {
@@ -53,7 +52,7 @@ def configure(function: Callable[..., Any], /, *args: Any, platform: str | None 
     """
     layer, method = describe(function, *args, **kwargs)
     x = args[0] if args else kwargs["x"]
-    return Plan(make_routine(layer, method, target_of(platform)), _stands_for_tensor(x))
+    return replace(Plan.of(layer, method, target_of(platform)), takes_tensor=_stands_for_tensor(x))
 
 
 def describe(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Layer, object]:

@@ -14,7 +14,7 @@ from acl_jax.core.tensor import Operand, as_argument, elements, info_of
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.kernels.generic3x3 import input_access
 from acl_jax.ops.convolution import Convolution
-from acl_jax.ops.plan import Plan, routine_of
+from acl_jax.ops.plan import Plan
 from acl_jax.viz import taps, windows
 from acl_jax.viz.buffers import concrete
 from acl_jax.viz.grid import checked_position
@@ -24,7 +24,7 @@ _ARROW, _HEIGHT = 0.35, 0.85
 
 
 def describe(plan: Plan, x: Operand | None = None, *, at: Any = None) -> Page:
-    layer = routine_of(plan).layer
+    layer = plan.layer
     title = f"{layer.name} by the method {plan.method!r}"
     notes = [f"Each step with its result. The workspace is {plan.workspace_bytes:,} bytes."]
     if x is not None:

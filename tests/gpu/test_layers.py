@@ -8,8 +8,7 @@ import acl_jax as acl
 from acl_jax.codegen.gpu import function
 from acl_jax.codegen.gpu.kernels import tiles
 from acl_jax.codegen.host import host_target
-from acl_jax.ops.plan import routine_of
-from acl_jax.ops.routine import make_routine
+from acl_jax.ops.plan import Plan
 from acl_jax.quant.rounding import ROUNDINGS
 from tests.support import oracles
 from tests.support.convolutions import Case
@@ -57,9 +56,9 @@ CASES = POINTWISE + DENSE + WIDE + DEPTHWISE
 
 
 def run(function, x, w, bias, method="native", **options):
-    routine = make_routine(routine_of(acl.configure(function, x, w, bias, **options)).layer, method, host_target("gpu"))
-    packed = routine.pack(np.asarray(w), np.asarray(bias))
-    return jax.jit(lambda x, packed: routine.deliver(routine.run(x, packed).last, x, None).array)(x, packed)
+    plan = Plan.of(acl.configure(function, x, w, bias, **options).layer, method, host_target("gpu"))
+    packed = plan.pack(np.asarray(w), np.asarray(bias))
+    return jax.jit(lambda x, packed: plan.deliver(plan.run_steps(x, packed).last, x, None).array)(x, packed)
 
 
 def assert_same(ours, expected):
@@ -85,8 +84,7 @@ def test_sizes_around_every_tile_edge(device, case, monkeypatch):
 def test_accumulators_with_weights_packed_on_the_device(device, case):
     operands, _, accumulators, _ = case.integers(np.uint8)
     plan = acl.configure(acl.conv2d, *operands, method="native", platform="gpu", activation="relu", **case.options)
-    routine = routine_of(plan)
-    ours = jax.jit(lambda x, w, bias: routine.run(x, routine.pack(w, bias)).last)(*operands)
+    ours = jax.jit(lambda x, w, bias: plan.run_steps(x, plan.pack(w, bias)).last)(*operands)
     assert_same(ours, np.maximum(accumulators, 0))
 
 
@@ -131,11 +129,9 @@ def test_batches_that_are_empty_mapped_or_too_large_for_one_launch(device, monke
 
 def test_weights_can_be_mapped(device):
     x, w, bias = dense_layer([0.1, 0.2, 0.3])
-    routine = make_routine(
-        routine_of(acl.configure(acl.fully_connected, x, w, bias)).layer, "native", host_target("gpu")
-    )
+    plan = Plan.of(acl.configure(acl.fully_connected, x, w, bias).layer, "native", host_target("gpu"))
     weights = np.stack([w.array, w.array[::-1]])
-    ours = jax.jit(jax.vmap(lambda w: routine.run(x, routine.pack(w, bias)).last))(weights)
+    ours = jax.jit(jax.vmap(lambda w: plan.run_steps(x, plan.pack(w, bias)).last))(weights)
     assert_same(ours, (np.asarray(x, np.int32) - 3) @ weights.astype(np.int32) + bias)
 
 

@@ -15,7 +15,6 @@ from acl_jax.codegen.gpu.kernels.pool import MaxPool, Mean
 from acl_jax.codegen.host import host_target
 from acl_jax.core.geometry import Geometry
 from acl_jax.ops.methods.native_gpu import Fusion
-from acl_jax.ops.plan import routine_of
 from acl_jax.quant.plane import Plane
 from acl_jax.quant.rounding import ROUNDINGS
 from tests.support.convolutions import Case
@@ -56,7 +55,7 @@ def fused(*cases, **options):
     """The layers and an add, and their packed weights."""
     plans, operands, _ = zip(*(configured(case, **options) for case in cases), strict=True)
     add = Plane(3, 2, 1, 2, (-100, 100), plans[0].output.dtype)
-    fusion = Fusion(host_target("gpu"), tuple(routine_of(plan).layer for plan in plans), add)
+    fusion = Fusion(host_target("gpu"), tuple(plan.layer for plan in plans), add)
     return fusion, fusion.pack(*(np.asarray(operand) for layer in operands for operand in layer[1:]))
 
 

@@ -9,7 +9,6 @@ import acl_jax as acl
 from acl_jax import PaddingSize
 from acl_jax.kernels.generic3x3 import depthwise_generic3x3
 from acl_jax.kernels.optimized3x3 import depthwise_optimized3x3
-from acl_jax.ops.plan import routine_of
 from tests.support.convolutions import Case, assert_written_into, garbage_padded, unoptimized
 
 PADDED = ((1, 1), (1, 1))
@@ -134,10 +133,7 @@ def test_splitting_the_generic_window_changes_nothing(dimension, axis):
     filled = x.with_memory_padding(plan.inputs[0].memory_padding, x.quant.zero_point)
     parts = [plan.window.split(dimension, index, 3) for index in range(3)]
     blocks = unoptimized(
-        lambda x: [
-            depthwise_generic3x3(x, routine_of(plan).pack(w).weights, routine_of(plan).layer.geometry, part)
-            for part in parts
-        ],
+        lambda x: [depthwise_generic3x3(x, plan.pack(w).weights, plan.layer.geometry, part) for part in parts],
         filled,
     )
     np.testing.assert_array_equal(np.concatenate(blocks, axis)[..., :10] + bias[:, None, None], accumulators)
@@ -149,7 +145,7 @@ def test_splitting_the_work_blocks_changes_nothing():
     plan = acl.configure(acl.depthwise_conv2d, x, w, method="optimized3x3", **case.options)
     parts = [plan.window.split(0, index, 2) for index in range(2)]
     blocks = unoptimized(
-        lambda x: [depthwise_optimized3x3(x, w[:, :, 0], routine_of(plan).layer.geometry, part) for part in parts], x
+        lambda x: [depthwise_optimized3x3(x, w[:, :, 0], plan.layer.geometry, part) for part in parts], x
     )
     np.testing.assert_allclose(np.concatenate(blocks, -1) + bias, expected, atol=1e-5)  # Nine float32 products.
 

@@ -195,7 +195,7 @@ def test_auto_is_lowered_as_configure_says_on_each_platform(name, method, monkey
     x, w = operands(name, jnp.bfloat16)
     for platform, expected in (("cpu", method), ("cuda", "xla")):
         assert acl.configure(function, x, w, platform=platform, **options).method == expected
-        text = jax.jit(ours).trace(x, w).lower(lowering_platforms=(platform,)).as_text()
+        text = jax.jit(lambda x, w: ours(x, w)).trace(x, w).lower(lowering_platforms=(platform,)).as_text()
         assert ("stablehlo.convolution" in text, "dot_general" in text) == (expected == "xla", expected == "gemm")
         assert ("custom_call @acl_jax" in text) == (expected == "native")
     assert re.search(r"stablehlo.convolution.*xbf16>\) -> tensor<\S*xbf16>", text)

@@ -19,8 +19,8 @@ from acl_jax.graph.checks import single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.ops import functions
 from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.plan import Plan
 from acl_jax.ops.pooling import Pooling
-from acl_jax.ops.routine import Routine, make_routine
 from acl_jax.ops.select import select
 from acl_jax.ops.stages import describe
 from acl_jax.ops.transposed import TransposedConvolution
@@ -35,7 +35,7 @@ def conv2d(
     context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
 ) -> Computation:
     """`acl.conv2d`: x [N, H, W, C] and w [KH, KW, C / groups, O] give [N, OH, OW, O]."""
-    return _weighted(_routine(functions.conv2d, context, x, w, bias, **_full_precision(options)))
+    return _weighted(_plan(functions.conv2d, context, x, w, bias, **_full_precision(options)))
 
 
 @_weighted_op(layer_function=functions.depthwise_conv2d, absorbs_activation=True)
@@ -43,7 +43,7 @@ def depthwise_conv2d(
     context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
 ) -> Computation:
     """`acl.depthwise_conv2d`: x [N, H, W, C] and w [KH, KW, 1, C * M] give [N, OH, OW, C * M]."""
-    return _weighted(_routine(functions.depthwise_conv2d, context, x, w, bias, **_full_precision(options)))
+    return _weighted(_plan(functions.depthwise_conv2d, context, x, w, bias, **_full_precision(options)))
 
 
 @_weighted_op(layer_function=functions.conv2d_transpose)
@@ -51,7 +51,7 @@ def conv2d_transpose(
     context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
 ) -> Computation:
     """`acl.conv2d_transpose`, the adjoint of `conv2d` with the same w, stride and padding."""
-    return _weighted(_routine(functions.conv2d_transpose, context, x, w, bias, **_full_precision(options)))
+    return _weighted(_plan(functions.conv2d_transpose, context, x, w, bias, **_full_precision(options)))
 
 
 @_weighted_op(layer_function=functions.fully_connected, absorbs_activation=True)
@@ -71,7 +71,7 @@ def fully_connected(
     depth = w.shape[options.get("weights_layout") == "OI" or w.layout == "OI"] if w.ndim == 2 else 0
     straddles = depth and x.size % depth == 0 and all(math.prod(x.shape[i:]) != depth for i in range(x.ndim))
     rows = replace(x, shape=(x.size // depth, depth), layout=None) if straddles else x
-    kernel = _weighted(_routine(functions.fully_connected, context, rows, w, bias, **_full_precision(options)))
+    kernel = _weighted(_plan(functions.fully_connected, context, rows, w, bias, **_full_precision(options)))
     (output,) = kernel.outputs
     if flag("keepdims", keepdims) and x.ndim != 2:
         require(x.shape[-1:] == (depth,), f"with keepdims the last axis of x must hold {depth} inputs, got {x.shape}")
@@ -104,35 +104,35 @@ def pool2d(
 ) -> Computation:
     """`acl.pool2d`: x [N, H, W, C] gives [N, OH, OW, C]. `activation` may be one of the ReLUs."""
     # Without `requantize`, stored values are pooled as they are whatever the output's quantization, as in LiteRT.
-    routine = _routine(functions.pool2d, context if requantize else Context(None, context.rounding), x, **options)
-    if padding_was_input and isinstance(routine.layer, Pooling):
-        routine = replace(routine, layer=replace(routine.layer, padding_was_input=True))
-    output, bounds = context.output(routine.output), as_activation(activation).bounds
+    plan = _plan(functions.pool2d, context if requantize else Context(None, context.rounding), x, **options)
+    if padding_was_input and isinstance(plan.layer, Pooling):
+        plan = replace(plan, layer=replace(plan.layer, padding_was_input=True))
+    output, bounds = context.output(plan.output), as_activation(activation).bounds
     require(bounds, f"a pool's activation must be a ReLU, got {activation!r}")
     quant = single_quant("the output", output) if activation is not None and output.dtype in INTEGER_TYPES else None
 
     def run(x: jax.Array) -> jax.Array:
-        pooled = routine(x)
+        pooled = plan.apply(x)
         if activation is None:
             return pooled
         if quant:
             return pooled.clip(*clamp_range(bounds, quant, output.dtype))
         return as_activation(activation)(pooled)
 
-    return Computation((output,), run, batched=True, routine=routine)
+    return Computation((output,), run, batched=True, plan=plan)
 
 
-def _routine(function: Callable[..., Any], context: Context, *operands: TensorInfo | None, **options: Any) -> Routine:
+def _plan(function: Callable[..., Any], context: Context, *operands: TensorInfo | None, **options: Any) -> Plan:
     layer, method = describe(
         function, *operands, out_quant=context.out_quant, rounding=context.rounding.name, **options
     )
     if isinstance(method, str) and method == "auto":
-        return Routine(layer, select(layer, context.target, in_a_model=True), context.target or Target("cpu"))
-    return make_routine(layer, method, context.target or host_target())
+        return Plan(layer, select(layer, context.target, in_a_model=True), context.target or Target("cpu"))
+    return Plan.of(layer, method, context.target or host_target())
 
 
-def _weighted(routine: Routine) -> Computation:
-    layer = routine.layer
+def _weighted(plan: Plan) -> Computation:
+    layer = plan.layer
     assert isinstance(layer, WeightedLayer)
     # Each weight is used once for each pixel or row of the output; in a transposed convolution, of the input.
     positions = layer.output.size // layer.output_channels
@@ -140,10 +140,10 @@ def _weighted(routine: Routine) -> Computation:
         positions = layer.x.size // layer.x.shape[layouts.axis(layer.layout, "C")]
     return Computation(
         outputs=(layer.output,),
-        run=routine,
-        pack=routine.pack,
+        run=plan.apply,
+        pack=plan.pack,
         batched=layer.x.ndim > 1,
-        routine=routine,
+        plan=plan,
         multiply_accumulates=positions * layer.w.size,
     )
 

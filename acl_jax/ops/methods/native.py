@@ -107,7 +107,7 @@ class NativeLayer:
         low, high = np.clip(self.whole.activation.bounds or UNBOUNDED, *self.limits)
         return Stage.unscaled(self.whole.output.dtype, (low, high))
 
-    def pack(self, w: Array, bias: Any) -> tuple[Array, ...]:
+    def pack(self, w: Any, bias: Any) -> tuple[Any, ...]:
         whole = self.whole
         if isinstance(self.layer, TransposedConvolution):
             w = self.layer.as_kernel(w)
@@ -236,9 +236,11 @@ def _is_mostly_padding(geometry: Geometry) -> bool:
 def _recipe(layer: WeightedLayer, target: Target) -> Recipe:
     native = NativeLayer(_widened(layer), target)
 
+    result_type = jax.ShapeDtypeStruct(layer.output.shape, native.layer.output.dtype)
+
     def step(run: Run) -> jax.Array:
         forms = {"one_cpu": native.generated, "default": native.plainly}
-        return by_platform(forms, layer.widen(run.x.array), *run.packed).astype(layer.output.dtype)
+        return by_platform(forms, layer.widen(run.x.array), *run.packed, types=result_type).astype(layer.output.dtype)
 
     return Recipe((Step("native", step),), native.pack)
 
