@@ -6,9 +6,14 @@ import pytest
 from PIL import Image
 
 import acl_jax as acl
+from acl_jax.codegen.host import is_supported
+from acl_jax.codegen.isa import ISAS
+from acl_jax.quant.rounding import ROUNDINGS
 from tests.support import data
 from tests.support.litert import LiteRT, assert_matches
 from tests.support.oracles import random_array
+
+CAPS = [name for name, isa in ISAS.items() if is_supported(isa)] if jax.default_backend() == "cpu" else [""]
 
 
 def samples(info):
@@ -46,8 +51,26 @@ def test_a_batch_under_jit_with_x64_is_litert_s(path):
         assert_matches(ours, theirs)
 
 
-@pytest.mark.parametrize("path", data.files("models", "m[il]*.tflite"))
-def test_a_plain_call_on_a_batch_is_litert_s(path):
-    model = acl.load(path)
-    batch = samples(model.inputs[0])
-    assert_matches(model(batch), LiteRT(path).each_sample(batch)[0])
+@pytest.mark.parametrize("path", data.files("models", "*.tflite"))
+def test_plain_calls_are_litert_s_at_every_cap(path, monkeypatch):
+    batch = samples(acl.load(path).inputs[0])
+    expected = LiteRT(path).each_sample(batch)
+    for cap in CAPS:
+        monkeypatch.setenv("ACL_JAX_MAX_ISA", cap)
+        model = acl.load(path)
+        for ours, first, theirs in zip(
+            jax.tree.leaves(model(batch)), jax.tree.leaves(model(batch[:1])), expected, strict=True
+        ):
+            assert_matches(ours, theirs, cap)
+            assert_matches(first, theirs[: len(first)], cap)
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("path", data.files("models", "mlperf_resnet8_int8.tflite") + data.files("models", "*kws*"))
+def test_every_rounding_is_the_jax_forms_at_every_cap(path, rounding, monkeypatch):
+    plain = acl.load(path, rounding=rounding, backends=["reference"])
+    x = samples(plain.inputs[0])[:1]
+    expected = plain(x)
+    for cap in CAPS:
+        monkeypatch.setenv("ACL_JAX_MAX_ISA", cap)
+        np.testing.assert_array_equal(acl.load(path, rounding=rounding)(x), expected, err_msg=cap, strict=True)
