@@ -24,7 +24,6 @@ with atheris.instrument_imports(include=["acl_jax"], enable_loader_override=Fals
     import acl_jax as acl
     import acl_jax.model.files
 
-from acl_jax.model.model import compiled_graph
 from acl_jax.tflite.exporter import to_record
 from acl_jax.tflite.packed import packed_files, with_packed_files
 from acl_jax.tflite.writer import write
@@ -68,8 +67,8 @@ class Target:
             jax.clear_caches()
         jax.eval_shape(model, *(jax.ShapeDtypeStruct(info.shape, info.dtype) for info in model.inputs))
         with suppress(acl.ModelError):
-            packed_files(compiled_graph(model).source.source)
-            write(to_record(compiled_graph(model).source))
+            packed_files(model.compiled.module.file)
+            write(to_record(model.compiled.module))
 
 
 def mutate(data: bytes, max_size: int, seed: int) -> bytes:

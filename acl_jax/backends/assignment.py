@@ -50,11 +50,6 @@ def backend_names(backends: Sequence[str] | str | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(one_of("backends", name, BACKENDS) for name in names))
 
 
-def compile_graph(graph: Graph, backends: Sequence[str], rounding: Rounding, *, optimize: bool) -> Graph:
-    """The graph with a backend for every node."""
-    return optimize_graph(graph, backends, rounding, optimize=optimize).graph
-
-
 def optimize_graph(graph: Graph, backends: Sequence[str], rounding: Rounding, *, optimize: bool) -> Optimization:
     """The generic rewrites, then a backend for each node, then each backend's own. Only assignment is not optional."""
     editor = Editor(graph, rounding)

@@ -22,7 +22,6 @@ def command(as_json: options.Json = False) -> None:
     import jax
     import numpy as np
 
-    from acl_jax.model.model import compiled_graph
     from acl_jax.workflows.demo import MODEL_PATH, load_demo
     from acl_jax.workflows.demo.rivals import time_beside_lax
 
@@ -41,7 +40,7 @@ def command(as_json: options.Json = False) -> None:
         ],
         "layers": [
             {"kind": node.kind, "shape": model.graph.tensors[node.outputs[0]].shape, "method": method}
-            for node, method in zip(model.graph.nodes, compiled_graph(model).program.methods, strict=True)
+            for node, method in zip(model.graph.nodes, model.compiled.program.methods, strict=True)
         ],
         "timings": time_beside_lax(model, images),
     }

@@ -38,9 +38,8 @@ def command(
 
 def _report(model: "Model") -> Report:
     from acl_jax.graph import costs
-    from acl_jax.model.model import compiled_graph
 
-    record = compiled_graph(model).optimization
+    record = model.compiled.optimization
     source, graph = record.source, record.graph
     methods = _methods(model)
     layers = [
@@ -82,10 +81,9 @@ def _report(model: "Model") -> Report:
 
 def _methods(model: "Model") -> dict["Node | None", str | None]:
     """How each layer is computed; on neon, how ACL would compute it."""
-    from acl_jax.model.model import compiled_graph
     from acl_jax.ops.acl_choice import acl_method
 
-    program = compiled_graph(model).program
+    program = model.compiled.program
     nodes = zip(model.graph.nodes, program.kernels, program.methods, strict=True)
     return {
         node: (kernel.layer and acl_method(kernel.layer)) if node.backend == "neon" else method

@@ -1,4 +1,4 @@
-"""The graph: immutable nodes in running order, joined by numbered tensors."""
+"""A model as plain data: a module, its graph, and immutable nodes in running order, joined by numbered tensors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -28,13 +28,19 @@ class Node:
     def op(self) -> OpDef:
         return OPS[self.kind]
 
+    @property
+    def weights_and_bias(self) -> tuple[int | None, int | None]:
+        """The tensors that it has in these roles."""
+        _, weights, bias = (*self.inputs, None)[:3] if self.op.weighted else (None, None, None)
+        return weights, bias
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """A network for one sample, or for one fixed batch.
 
-    A graph read from a file has the file's tensor indices and one node for each of its operators, and keeps the parsed
-    file as `source`. A tensor's description is the one place that holds its quantization.
+    A graph read from a file has the file's tensor indices and one node for each of its operators. A tensor's
+    description is the one place that holds its quantization.
     """
 
     tensors: Mapping[int, TensorInfo]
@@ -42,13 +48,24 @@ class Graph:
     nodes: tuple[Node, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    source: Any = None
 
     def input_infos(self, node: Node) -> tuple[TensorInfo | None, ...]:
         return tuple(None if tensor is None else self.tensors[tensor] for tensor in node.inputs)
 
     def __repr__(self) -> str:
         return f"Graph({len(self.nodes)} nodes, inputs={self.inputs}, outputs={self.outputs})"
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """A whole model, in no format's terms. `main` is the graph that a call runs.
+
+    `file` is what it was read from, if anything. Only the format looks inside, for what a graph does not hold: the
+    metadata to save again, and the labels.
+    """
+
+    main: Graph
+    file: bytes = field(default=b"", repr=False)
 
 
 def computation_of(node: Node, graph: Graph, rounding: Rounding, target: Target | None = None) -> Computation:

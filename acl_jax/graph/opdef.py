@@ -68,14 +68,6 @@ class Computation:
         """The `Layer` of a convolution, a pool or a fully connected node; otherwise None."""
         return self.plan and self.plan.layer
 
-    def compute(self, *operands: Any, packed: Any = None) -> tuple[Any, ...]:
-        """The outputs, from all the inputs, or from the activations and what was `packed` of the others."""
-        if self.pack:
-            weights = self.pack(*operands[self.activations :]) if packed is None else packed
-            operands = (*operands[: self.activations], weights)
-        results = self.run(*operands)
-        return results if isinstance(results, tuple) else (results,)
-
 
 class Scales(Enum):
     """How an operator's tensors get their scales and zero points when a float model is quantized."""

@@ -1,7 +1,8 @@
-"""The static part of a `Model`: its graphs, and the executables that are made from them on demand."""
+"""Compiling a module. The result is the static part of a `Model`, which makes its executables on demand."""
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,11 +10,11 @@ import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from acl_jax.backends.assignment import backend_names, compile_graph, optimize_graph
+from acl_jax.backends.assignment import Optimization, backend_names, optimize_graph
 from acl_jax.codegen.host import host_target
 from acl_jax.core.host import Target
 from acl_jax.core.tensor import settled
-from acl_jax.graph.ir import Graph
+from acl_jax.graph.ir import Graph, Module
 from acl_jax.model import cpu, gpu
 from acl_jax.model.activations import Activations
 from acl_jax.model.inputs import checked_inputs, claim_process
@@ -24,16 +25,37 @@ from acl_jax.quant.rounding import Rounding
 _MOST_SHORTCUTS = 64
 
 
-class CompiledGraph:
+@dataclass(frozen=True)
+class Settings:
+    """What a module is compiled for: `Model`'s arguments, checked."""
+
+    backends: tuple[str, ...]
+    rounding: Rounding
+    optimize: bool
+    threads: int | None
+
+
+def compile_graph(graph: Graph, settings: Settings) -> tuple[Program, Optimization]:
+    """The one way from a graph to something that runs, with the record of what was done to it."""
+    optimization = optimize_graph(graph, settings.backends, settings.rounding, optimize=settings.optimize)
+    target = host_target(threads=settings.threads) if settings.threads else None
+    return Program(optimization.graph, settings.rounding, target), optimization
+
+
+def compile_as_written(graph: Graph, settings: Settings) -> Program:
+    """The program in which every tensor of the graph exists. Any backend would give it the same integers."""
+    program, _ = compile_graph(graph, replace(settings, backends=backend_names(None), optimize=False))
+    return program
+
+
+class CompiledModule:
     """It hashes by identity, so passing a model through `jit` costs nothing for its size."""
 
-    def __init__(
-        self, source: Graph, backends: tuple[str, ...], rounding: Rounding, optimize: bool, threads: int | None
-    ) -> None:
-        self.source, self.backends, self.rounding = source, backends, rounding
-        self.optimize, self.threads = optimize, threads
-        self.optimization = optimize_graph(source, backends, rounding, optimize=optimize)
-        self.program = self._program_of(self.optimization.graph)
+    def __init__(self, module: Module, settings: Settings) -> None:
+        claim_process()
+        self.module, self.settings = module, settings
+        self.source = source = module.main  # As it was written.
+        self.program, self.optimization = compile_graph(source, settings)
         self.inputs = tuple(source.tensors[tensor] for tensor in source.inputs)
         self.outputs = tuple(source.tensors[tensor] for tensor in source.outputs)
         self.leaves, self.structure = jax.tree.flatten(self.program.weights)
@@ -42,10 +64,14 @@ class CompiledGraph:
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Executables and generated code belong to a process, so a copy is compiled anew."""
-        return CompiledGraph, (self.source, self.backends, self.rounding, self.optimize, self.threads)
+        return CompiledModule, (self.module, self.settings)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledGraph":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledModule":
         return self
+
+    def with_graph(self, graph: Graph) -> "CompiledModule":
+        """Another graph, with the same settings and file."""
+        return CompiledModule(replace(self.module, main=graph), self.settings)
 
     def run(self, leaves: Sequence[Any], given: Sequence[Any]) -> tuple[Any, ...]:
         """Outside any trace the device's own runner does the work; it has options that a nested `jit` cannot."""
@@ -74,7 +100,7 @@ class CompiledGraph:
         """A function of the batch's sharding and the inputs. A `portable` one is for JAX's own code alone."""
         if not (portable and leaves is self.leaves):
             return lambda sharding, *inputs: self.staged(sharding, jax.tree.unflatten(self.structure, leaves), *inputs)
-        program = Program(self.program.graph, self.rounding, Target("cpu"))
+        program = Program(self.program.graph, self.settings.rounding, Target("cpu"))
         return lambda sharding, *inputs: self._staged(program)(sharding, program.weights, *inputs)
 
     @cached_property
@@ -85,11 +111,8 @@ class CompiledGraph:
         run = gpu.GpuRunner(self.program) if on_gpu else lambda inputs: self._with_own_weights(None, *inputs)
         return lambda inputs: settled(run(inputs), inputs)
 
-    def _program_of(self, graph: Graph) -> Program:
-        return Program(graph, self.rounding, host_target(threads=self.threads) if self.threads else None)
-
     def _staged(self, program: Program) -> Callable[..., Any]:
-        return partial(run_staged, program, None if self.backends[0] == "gpu" else cpu.tile_size(program))
+        return partial(run_staged, program, None if self.settings.backends[0] == "gpu" else cpu.tile_size(program))
 
     @cached_property
     def _with_weights(self) -> Callable[..., tuple[Any, ...]]:
@@ -101,8 +124,7 @@ class CompiledGraph:
 
     @cached_property
     def unoptimized(self) -> Program:
-        """The program in which every tensor of the source exists. Any backend would give it the same integers."""
-        return self._program_of(compile_graph(self.source, backend_names(None), self.rounding, optimize=False))
+        return compile_as_written(self.source, self.settings)
 
     @cached_property
     def activations(self) -> Callable[..., Activations]:

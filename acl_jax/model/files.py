@@ -3,15 +3,16 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from acl_jax.core.errors import ModelError, require
 from acl_jax.core.files import atomic_file
 from acl_jax.core.limits import MIB
-from acl_jax.model.model import Model, compiled_graph
+from acl_jax.graph.ir import Module
+from acl_jax.model.model import Model, require_model
 from acl_jax.tflite.checks import check_file_size
 from acl_jax.tflite.exporter import to_record
 from acl_jax.tflite.importer import to_graph
@@ -37,19 +38,19 @@ def load(
     acl_jax.core.errors.ModelError: this is not a .tflite model, but a Git LFS pointer; fetch the real file with `git lfs pull`
     """  # noqa: E501
     if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-        graph = to_graph(read(bytes(path_or_bytes)))
+        module = _module(bytes(path_or_bytes))
     else:
         require(
             isinstance(path_or_bytes, str | os.PathLike),
             f"load takes a path or bytes, got {type(path_or_bytes).__name__}",
         )
         try:
-            graph = to_graph(read(_contents(Path(path_or_bytes))))
+            module = _module(_contents(Path(path_or_bytes)))
         except OSError as error:
             raise ModelError(f"cannot read {path_or_bytes}: {error.strerror}") from error
         except ModelError as error:
             raise type(error)(f"{path_or_bytes}: {error}") from None
-    return Model(graph, rounding=rounding, backends=backends, optimize=optimize, threads=threads)
+    return Model(module, rounding=rounding, backends=backends, optimize=optimize, threads=threads)
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
@@ -67,17 +68,21 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     ...     acl.load(f"{folder}/softmax.tflite")(np.zeros((1, 2), np.float32)).tolist()
     [[0.5, 0.5]]
     """
-    compiled = compiled_graph(model)
+    require_model(model)
     require(
-        all(map(_same_values, jax.tree.leaves(model), compiled.leaves)),
+        all(map(_same_values, jax.tree.leaves(model), model.compiled.leaves)),
         "the model's leaves were changed, and packed weights cannot be saved; change those of model.trainable()",
     )
-    data = write(to_record(compiled.source))
+    data = write(to_record(model.compiled.module))
     with atomic_file(path) as file:
         file.write(data)
 
 
-def _same_values(leaf: Any, original: Any) -> bool:
+def _module(file: bytes) -> Module:
+    return Module(to_graph(read(file)), file)
+
+
+def _same_values(leaf: ArrayLike, original: ArrayLike) -> bool:
     return leaf is original or np.array_equal(leaf, original, equal_nan=True)
 
 

@@ -11,11 +11,9 @@ import numpy as np
 
 from acl_jax.graph.ir import Node
 from acl_jax.graph.opdef import Computation
-from acl_jax.model.compiled import CompiledGraph
-from acl_jax.model.nodes import run_node, weights_and_bias
+from acl_jax.model.compiled import CompiledModule
 from acl_jax.model.program import Program
 from acl_jax.ops.weighted import WeightedLayer
-from acl_jax.quant.rounding import Rounding
 
 
 @jax.tree_util.register_dataclass
@@ -48,18 +46,18 @@ class LayerRecord:
         return f"LayerRecord({self.index}, {self.kind!r}, output={self.output.dtype}{list(self.output.shape)})"
 
 
-_executables: WeakKeyDictionary[CompiledGraph, Callable[..., Any]] = WeakKeyDictionary()
+_executables: WeakKeyDictionary[CompiledModule, Callable[..., Any]] = WeakKeyDictionary()
 
 
-def layer_records(compiled: CompiledGraph, inputs: Sequence[Any]) -> tuple[LayerRecord, ...]:
+def layer_records(compiled: CompiledModule, inputs: Sequence[Any]) -> tuple[LayerRecord, ...]:
     activations = dict(compiled.activations(*inputs))
     return describe_layers(compiled.unoptimized, activations, accumulators(compiled, activations))
 
 
-def accumulators(compiled: CompiledGraph, activations: dict[int, Any]) -> dict[int, Any]:
+def accumulators(compiled: CompiledModule, activations: dict[int, Any]) -> dict[int, Any]:
     """Those of each quantized layer when it reads these activations, by the node's index."""
     if compiled not in _executables:
-        _executables[compiled] = jax.jit(partial(_accumulate, compiled.unoptimized, compiled.rounding))
+        _executables[compiled] = jax.jit(partial(_accumulate, compiled.unoptimized))
     return _executables[compiled](activations)
 
 
@@ -78,7 +76,7 @@ def weighted_layer(kernel: Computation) -> WeightedLayer | None:
     return kernel.layer if isinstance(kernel.layer, WeightedLayer) else None
 
 
-def _accumulate(program: Program, rounding: Rounding, activations: Mapping[int, Any]) -> dict[int, Any]:
+def _accumulate(program: Program, activations: Mapping[int, Any]) -> dict[int, Any]:
     """A layer gives its accumulators when its output has no quantization."""
     graph, results = program.graph, {}
     for index, (node, kernel) in enumerate(zip(graph.nodes, program.kernels, strict=True)):
@@ -86,12 +84,12 @@ def _accumulate(program: Program, rounding: Rounding, activations: Mapping[int, 
             (output,) = node.outputs
             tensors = {**graph.tensors, output: replace(graph.tensors[output], dtype=np.dtype(np.int32), quant=None)}
             linear = replace(node, options={**node.options, "activation": None})
-            results[index] = run_node(program, linear, rounding, activations, tensors)[output]
+            results[index] = program.rerun(linear, activations, scope=replace(graph, tensors=tensors))[output]
     return results
 
 
 def _record(index: int, node: Node, kernel: Computation, values: Mapping[Any, Any], accumulator: Any) -> LayerRecord:
-    weights, bias = weights_and_bias(node)
+    weights, bias = node.weights_and_bias
     operands = node.inputs if weights is None else node.inputs[:1]
     record = LayerRecord(
         index,

@@ -12,9 +12,9 @@ from acl_jax.core.display import html_table
 from acl_jax.core.errors import require
 from acl_jax.core.tensor import settled
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.ir import Graph
-from acl_jax.model.compiled import CompiledGraph
-from acl_jax.model.inputs import checked_examples, checked_inputs, claim_process
+from acl_jax.graph.ir import Graph, Module
+from acl_jax.model.compiled import CompiledModule, Settings
+from acl_jax.model.inputs import checked_examples, checked_inputs
 from acl_jax.model.layers import LayerRecord, layer_records
 from acl_jax.model.staged import batch_sharding
 from acl_jax.model.trainable import Trainable, trainable
@@ -40,7 +40,7 @@ class Model:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: Graph | Module,
         *,
         rounding: str | None = None,
         backends: Sequence[str] | None = None,
@@ -48,52 +48,53 @@ class Model:
         threads: int | None = None,
     ) -> None:
         require(
-            isinstance(graph, Graph),
+            isinstance(graph, Graph | Module),
             f"graph must come from GraphBuilder.build, got {type(graph).__name__}; for a file use acl.load",
         )
-        claim_process()
         names = backend_names(backends)
         mode = as_rounding(("acl" if names[0] == "neon" else "tflite") if rounding is None else rounding)
         threads = None if threads is None else integer("threads", threads, minimum=1)
-        self._compiled = CompiledGraph(graph, names, mode, flag("optimize", optimize), threads)
-        self._leaves: Sequence[Any] = self._compiled.leaves
+        settings = Settings(names, mode, flag("optimize", optimize), threads)
+        # Internal: the rest of acl_jax finds the module as it was written here, and its programs.
+        self.compiled = CompiledModule(graph if isinstance(graph, Module) else Module(graph), settings)
+        self._leaves: Sequence[Any] = self.compiled.leaves
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         """The descriptions of the inputs, in the file's order."""
-        return self._compiled.inputs
+        return self.compiled.inputs
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         """The descriptions of the outputs, in the file's order."""
-        return self._compiled.outputs
+        return self.compiled.outputs
 
     @property
     def graph(self) -> Graph:
         """The graph that runs: optimised, and with a backend for each node."""
-        return self._compiled.program.graph
+        return self.compiled.program.graph
 
     @property
     def rounding(self) -> str:
         """Whose bits the model gives."""
-        return self._compiled.rounding.name
+        return self.compiled.settings.rounding.name
 
     @property
     def backends(self) -> tuple[str, ...]:
         """The backends, in order of preference."""
-        return self._compiled.backends
+        return self.compiled.settings.backends
 
     def __call__(self, *inputs: Any) -> Any:
         """An array, or a tuple of them if the model has several outputs.
 
         If the file's batch is 1 the inputs may have any batch size, and the samples' results are joined along axis 0.
         """
-        return _unwrapped(self._compiled.run(self._leaves, inputs))
+        return _unwrapped(self.compiled.run(self._leaves, inputs))
 
     def activations(self, *inputs: Any) -> Mapping[Any, jax.Array]:
         """The value of every input and every operator's output, in running order, by tensor index or by name."""
         arrays = checked_inputs(inputs, self.inputs)
-        return settled(self._compiled.activations(*arrays), arrays)
+        return settled(self.compiled.activations(*arrays), arrays)
 
     def layers(self, *inputs: Any) -> tuple[LayerRecord, ...]:
         """A record for each operator, in running order: `index`, `kind`, `inputs` and `output`.
@@ -108,7 +109,7 @@ class Model:
         (34, 0.5, 17)
         """
         arrays = checked_inputs(inputs, self.inputs)
-        return settled(layer_records(self._compiled, arrays), arrays)
+        return settled(layer_records(self.compiled, arrays), arrays)
 
     def trainable(self, logits: bool = False) -> Trainable:
         """The weights and biases as a callable pytree of float32, whose `freeze()` gives a `Model` again.
@@ -122,7 +123,7 @@ class Model:
         >>> jax.grad(lambda params: params(np.int8([[10, 1]])).sum())(params).weights[0].tolist()
         [[5.0], [0.5]]
         """
-        return trainable(self._compiled, Model, logits=flag("logits", logits))
+        return trainable(self.compiled, model_of, logits=flag("logits", logits))
 
     def lower(self, *inputs: Any) -> jax.stages.Lowered:
         """The program for inputs like these arrays or `jax.ShapeDtypeStruct`s; by default, like the file's."""
@@ -140,17 +141,16 @@ class Model:
             jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) if isinstance(x, TensorInfo) else x
             for x in checked
         ]
-        sharding, function = batch_sharding(examples), self._compiled.standalone(self._leaves, portable=portable)
+        sharding, function = batch_sharding(examples), self.compiled.standalone(self._leaves, portable=portable)
         return jax.jit(lambda *arrays: _unwrapped(function(sharding, *arrays))), examples
 
-    def __getstate__(self) -> tuple[CompiledGraph, Sequence[Any] | None]:
+    def __getstate__(self) -> tuple[CompiledModule, Sequence[Any] | None]:
         """Its own packed weights are left out, since another machine may pack them differently."""
-        return self._compiled, None if self._leaves is self._compiled.leaves else self._leaves
+        return self.compiled, None if self._leaves is self.compiled.leaves else self._leaves
 
-    def __setstate__(self, state: tuple[CompiledGraph, Sequence[Any] | None]) -> None:
-        claim_process()
-        self._compiled, leaves = state
-        self._leaves = self._compiled.leaves if leaves is None else leaves
+    def __setstate__(self, state: tuple[CompiledModule, Sequence[Any] | None]) -> None:
+        self.compiled, leaves = state
+        self._leaves = self.compiled.leaves if leaves is None else leaves
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(info.summary() for info in infos) for infos in (self.inputs, self.outputs))
@@ -162,20 +162,22 @@ class Model:
         rows = [(n.kind, graph.tensors[n.outputs[0]].summary(), n.backend, n.name) for n in graph.nodes]
         return html_table(repr(self), rows, ("kind", "output", "backend", "name"))
 
-    def tree_flatten(self) -> tuple[Sequence[Any], CompiledGraph]:
-        return self._leaves, self._compiled
+    def tree_flatten(self) -> tuple[Sequence[Any], CompiledModule]:
+        return self._leaves, self.compiled
 
     @classmethod
-    def tree_unflatten(cls, compiled: CompiledGraph, leaves: Sequence[Any]) -> "Model":
+    def tree_unflatten(cls, compiled: CompiledModule, leaves: Sequence[Any]) -> "Model":
         model = object.__new__(cls)
-        model._compiled, model._leaves = compiled, compiled.own_leaves(leaves)
+        model.compiled, model._leaves = compiled, compiled.own_leaves(leaves)
         return model
 
 
-def compiled_graph(model: Model) -> CompiledGraph:
-    """The inside of a model, for the rest of acl_jax: its `source` graph as written, and its programs."""
+def model_of(compiled: CompiledModule) -> Model:
+    return Model.tree_unflatten(compiled, compiled.leaves)
+
+
+def require_model(model: object) -> None:
     require(isinstance(model, Model), f"model must be an acl.Model, got {type(model).__name__}")
-    return model._compiled
 
 
 def _unwrapped(outputs: tuple[Any, ...]) -> Any:

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from acl_jax.backends import BACKENDS, gpu_forms
 from acl_jax.backends.cpu import Form, form_of
@@ -16,8 +15,8 @@ from acl_jax.codegen.host import host_target
 from acl_jax.core.host import Target
 from acl_jax.core.layout import joined_shape
 from acl_jax.core.primitives import by_platform
+from acl_jax.graph.evaluation import Array, evaluate, join_samples, pack_constants
 from acl_jax.graph.ir import Graph, Node
-from acl_jax.graph.opdef import Computation
 from acl_jax.kernels.unfused import written_out
 from acl_jax.model.gpu_segments import GpuSegment
 from acl_jax.model.segments import Segment
@@ -43,6 +42,7 @@ class Program:
         for node in graph.nodes:
             if not self.per_sample.isdisjoint(node.inputs):
                 self.per_sample.update(node.outputs)
+        self._sample_shapes = {tensor: graph.tensors[tensor].shape for tensor in self.per_sample}
         readers = Counter(tensor for node in graph.nodes for tensor in node.inputs)
         self._shared = {tensor for tensor in self.per_sample if readers[tensor] > 1}
 
@@ -51,14 +51,9 @@ class Program:
         """The constants as the kernels want them, in NumPy."""
         constants, packed, read_as_is = self.graph.constants, {}, list(self.graph.outputs)
         for position, (node, kernel) in enumerate(zip(self.graph.nodes, self.kernels, strict=True)):
-            operands: Sequence[Any] = node.inputs
-            parameters = node.inputs[kernel.activations :]
-            if kernel.pack and all(tensor is None or tensor in constants for tensor in parameters):
-                packed[position] = kernel.pack(
-                    *(None if tensor is None else constants[tensor] for tensor in parameters)
-                )
-                operands = node.inputs[: kernel.activations]
-            read_as_is += operands
+            if (weights := pack_constants(node, kernel, constants)) is not None:
+                packed[position] = weights
+            read_as_is += node.inputs if weights is None else node.inputs[: kernel.activations]
         return {
             "packed": packed,
             "constants": {tensor: constants[tensor] for tensor in read_as_is if tensor in constants},
@@ -157,13 +152,13 @@ class Program:
         return tuple(
             values[tensor]
             if tensor in self.per_sample or samples == 1
-            else _join(jnp.broadcast_to(values[tensor], (samples, *values[tensor].shape)))
+            else join_samples(jnp.broadcast_to(values[tensor], (samples, *values[tensor].shape)))
             for tensor in self.graph.outputs
         )
 
-    def tensors(self, weights: Weights, *inputs: Any, joined: bool = True) -> dict[int, Any]:
-        """Every tensor's value, except for constants that were packed. Unless `joined`, nodes run one by one."""
-        return self._evaluate(self._revealing_segments if joined else [], weights, inputs)
+    def tensors(self, weights: Weights, *inputs: Any) -> dict[int, Any]:
+        """Every tensor's value, except for constants that were packed."""
+        return self._evaluate(self._revealing_segments, weights, inputs)
 
     def _evaluate(
         self, segments: Sequence[Segment | GpuSegment], weights: Weights, inputs: Sequence[Any]
@@ -209,35 +204,34 @@ class Program:
 
     def _run_nodes(self, positions: Iterable[int], values: dict[int, Any], packed: Any, samples: Any) -> None:
         for position in positions:
-            node = self.graph.nodes[position]
             with jax.named_scope(f"node_{position}"):
-                results = self._run(node, self.kernels[position], values, packed.get(position), samples)
-            for tensor, value in zip(node.outputs, results, strict=True):
+                results = evaluate(
+                    self.graph.nodes[position], self.kernels[position], values, packed.get(position), samples=samples,
+                    sample_shapes=self._sample_shapes,
+                )  # fmt: skip
+            for tensor, value in results.items():
                 # XLA would compute a tensor anew inside each of its readers.
                 values[tensor] = written_out(value) if tensor in self._shared else value
 
-    def _run(self, node: Node, kernel: Computation, values: dict[int, Any], packed: Any, samples: Any) -> Iterable[Any]:
-        tensors = node.inputs if packed is None else node.inputs[: kernel.activations]
-        operands = [None if tensor is None else values[tensor] for tensor in tensors]
-        run = partial(kernel.compute, packed=packed)
-        varies = [tensor in self.per_sample for tensor in tensors]
-        only_activations_vary = varies == [not kernel.pack or i < kernel.activations for i in range(len(tensors))]
-        if samples == 1 or not any(varies) or (kernel.batched and only_activations_vary):
-            return run(*operands)
+    def rerun(
+        self, node: Node, values: Mapping[int, Array], *, rounding: Rounding | None = None, scope: Graph | None = None
+    ) -> dict[int, Array]:
+        """One node's outputs, for tools that change what passes between nodes.
 
-        def split(tensor: Any, joined: Any) -> Any:
-            return joined.reshape((samples, *self.graph.tensors[tensor].shape)) if tensor in self.per_sample else joined
-
-        mapped = jax.vmap(run, in_axes=[0 if flag else None for flag in varies])
-        return map(_join, mapped(*map(split, tensors, operands)))
+        `values` has the graph's inputs and the node's, for a whole batch, and may replace constants too. The node may
+        be a variant of one of the program's, whose tensors are described by `scope`.
+        """
+        backend, stored = BACKENDS[node.backend or "reference"], self.graph.constants
+        computation = backend.computation(node, scope or self.graph, rounding or self.rounding, self.target)
+        constants = {tensor: stored[tensor] for tensor in node.inputs if tensor in stored and tensor not in values}
+        packed = pack_constants(node, computation, constants)
+        read = node.inputs if packed is None else node.inputs[: computation.activations]
+        operands = {**values, **{tensor: jnp.asarray(value) for tensor, value in constants.items() if tensor in read}}
+        samples = self.count_samples([values[tensor] for tensor in self.graph.inputs])
+        return evaluate(node, computation, operands, packed, samples=samples, sample_shapes=self._sample_shapes)
 
 
 def _runs(forms: Mapping[int, _T]) -> list[dict[int, _T]]:
     """The groups of consecutive positions."""
     groups = groupby(enumerate(forms), lambda pair: pair[1] - pair[0])
     return [{position: forms[position] for _, position in group} for _, group in groups]
-
-
-def _join(stacked: Any) -> Any:
-    """[N, A, ...] as [N*A, ...]; a scalar for each sample stays [N]."""
-    return stacked if stacked.ndim == 1 else lax.collapse(stacked, 0, 2)

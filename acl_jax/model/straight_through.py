@@ -13,17 +13,16 @@ from jax import lax
 from acl_jax.core.errors import ValidationError
 from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
 from acl_jax.graph.ir import Graph, Node, computation_of
+from acl_jax.graph.kinds.layers import bias_quant
 from acl_jax.interop.accelerated import accelerate
-from acl_jax.model.nodes import bias_quant, run_node, weights_and_bias
 from acl_jax.model.program import Program
-from acl_jax.quant.rounding import Rounding
 
 
 class StraightThrough:
     """A tensor has no slope where it saturates, unless it is one of the `unbounded`."""
 
-    def __init__(self, program: Program, rounding: Rounding, unbounded: Collection[int] = ()) -> None:
-        self.program, self.rounding, self._unbounded = program, rounding, unbounded
+    def __init__(self, program: Program, unbounded: Collection[int] = ()) -> None:
+        self.program, self._unbounded = program, unbounded
         self.tensors = _with_bias_scales(program.graph)
         self._in_floats = replace(program.graph, tensors={t: _as_float(info) for t, info in self.tensors.items()})
 
@@ -37,7 +36,7 @@ class StraightThrough:
                 if tensor is not None and tensor not in real:
                     real[tensor] = self._real(tensor, self.program.graph.constants[tensor])
             # Without the barrier, XLA would compute a tensor anew inside each of its readers.
-            results = lax.optimization_barrier(run_node(self.program, node, self.rounding, exact))
+            results = lax.optimization_barrier(self.program.rerun(node, exact))
             exact |= results
             real |= {tensor: self._real(tensor, value) for tensor, value in results.items()}
             for tensor, value in self._smooth(twin, real).items() if twin else ():
@@ -49,12 +48,12 @@ class StraightThrough:
     def in_floats(self) -> Graph:
         """The network whose derivatives these are, if each node has a float form."""
         constants = {tensor: self._real(tensor, value) for tensor, value in self.program.graph.constants.items()}
-        return replace(self._in_floats, constants=constants, nodes=tuple(filter(None, self._twins)), source=None)
+        return replace(self._in_floats, constants=constants, nodes=tuple(filter(None, self._twins)))
 
     def _smooth(self, twin: Node, real: Mapping[int, Any]) -> dict[int, Any]:
         """A convolution goes by way of `accelerate`, which has kernels for its gradients."""
         operands = {tensor: real[tensor] for tensor in (*self._in_floats.inputs, *twin.inputs) if tensor is not None}
-        run = partial(run_node, self.program, twin, self.rounding, tensors=self._in_floats.tensors)
+        run = partial(self.program.rerun, twin, scope=self._in_floats)
         return accelerate(run)(operands) if twin.options.get("method") == "xla" else run(operands)
 
     def _real(self, tensor: int, stored: Any) -> Any:
@@ -79,7 +78,7 @@ class StraightThrough:
             options["value"] = float(self._real(node.outputs[0], np.asarray(options["value"])))
         twin = replace(node, options=options)
         try:
-            computation_of(twin, self._in_floats, self.rounding)
+            computation_of(twin, self._in_floats, self.program.rounding)
         except ValidationError:
             return None
         return twin
@@ -93,7 +92,7 @@ def _with_bias_scales(graph: Graph) -> dict[int, TensorInfo]:
     """A graph leaves out the scale of an int32 bias, since it follows from the layer's other scales."""
     tensors = dict(graph.tensors)
     for node in graph.nodes:
-        if (bias := weights_and_bias(node)[1]) is not None:
+        if (bias := node.weights_and_bias[1]) is not None:
             x, w, _ = graph.input_infos(node)
             if x and w and x.quant and w.quant:
                 tensors[bias] = replace(tensors[bias], quant=bias_quant(x.quant, w.quant, tensors[bias].size))

@@ -15,10 +15,9 @@ from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor import settled
 from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
-from acl_jax.graph.ir import Graph, Node
-from acl_jax.model.compiled import CompiledGraph
+from acl_jax.graph.ir import Node
+from acl_jax.model.compiled import CompiledModule
 from acl_jax.model.inputs import checked_inputs
-from acl_jax.model.nodes import weights_and_bias
 from acl_jax.model.straight_through import StraightThrough
 
 _RELABELLING = ("quantize", "dequantize", "reshape")
@@ -30,9 +29,9 @@ _LIMITS = {np.dtype(np.int8): (-127, 127), np.dtype(np.uint8): (0, 255), np.dtyp
 class _Network:
     """The static part of a `Trainable`. Two made from one model are equal, so their pytrees match."""
 
-    compiled: CompiledGraph
+    compiled: CompiledModule
     logits: bool
-    rebuild: Callable[..., Any] = field(compare=False)  # `Model`, which imports this module.
+    rebuild: Callable[[CompiledModule], Any] = field(compare=False)  # Makes a `Model`, whose module imports this one.
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return _Network, (self.compiled, self.logits, self.rebuild)
@@ -42,7 +41,7 @@ class _Network:
         """Outputs and logits keep their slope when they saturate, or a confidently wrong model could never learn."""
         outputs = self.compiled.source.outputs
         ends = {self._before(tensor, _RELABELLING) for tensor in (*outputs, *map(self._logits_of, outputs))}
-        return StraightThrough(self.compiled.unoptimized, self.compiled.rounding, unbounded=ends)
+        return StraightThrough(self.compiled.unoptimized, unbounded=ends)
 
     @cached_property
     def parameters(self) -> dict[str, dict[int, int]]:
@@ -50,7 +49,7 @@ class _Network:
         graph, seen = self.compiled.source, set()
         found: dict[str, dict[int, int]] = {"weights": {}, "biases": {}}
         for index, node in enumerate(graph.nodes):
-            for tensors, tensor in zip(found.values(), weights_and_bias(node), strict=True):
+            for tensors, tensor in zip(found.values(), node.weights_and_bias, strict=True):
                 source = self._before(tensor, ("dequantize", "cast", "reshape", "transpose"))
                 if source in graph.constants and source not in seen and is_real(self.function.tensors[source]):
                     tensors[index] = source
@@ -115,20 +114,13 @@ class Trainable:
                 is_finite = np.isfinite(getattr(self, role)[index]).all()
                 require(is_finite, f"{role}[{index}] must be finite, but training diverged; try a lower learning rate")
         constants = {**compiled.source.constants, **jax.device_get(_stored(self))}
-        graph: Graph = replace(compiled.source, constants=constants)
-        return self._network.rebuild(
-            graph,
-            rounding=compiled.rounding.name,
-            backends=compiled.backends,
-            optimize=compiled.optimize,
-            threads=compiled.threads,
-        )
+        return self._network.rebuild(compiled.with_graph(replace(compiled.source, constants=constants)))
 
     def __repr__(self) -> str:
         return f"Trainable(weights of {len(self.weights)} layers, biases of {len(self.biases)})"
 
 
-def trainable(compiled: CompiledGraph, rebuild: Callable[..., Any], *, logits: bool) -> Trainable:
+def trainable(compiled: CompiledModule, rebuild: Callable[[CompiledModule], Any], *, logits: bool) -> Trainable:
     network = _Network(compiled, logits, rebuild)
     require(network.parameters["weights"], "the model has no convolution or fully connected layer to train")
     weights, biases = (

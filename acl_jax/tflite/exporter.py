@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from acl_jax.core.errors import UnsupportedError, ValidationError
 from acl_jax.graph.editor import Editor
-from acl_jax.graph.ir import Graph, Node
+from acl_jax.graph.ir import Graph, Module, Node
 from acl_jax.graph.rewrites.constants import remove_dead_node
 from acl_jax.graph.rewrites.driver import rewrite
 from acl_jax.graph.rewrites.fusion import fuse_activation, fuse_batch_norm
@@ -18,12 +18,10 @@ from acl_jax.tflite.records import DTYPES, ModelRecord, SignatureRecord
 from acl_jax.tflite.source import updated_source
 
 
-def to_record(graph: Graph) -> ModelRecord:
+def to_record(module: Module) -> ModelRecord:
     """Raises one `UnsupportedError` for all the nodes that a file cannot express."""
-    if not isinstance(graph.source, ModelRecord):
-        return _Exporter(_fused(graph)).record()
     # A changed graph keeps the packed files, but not the metadata, which describes the old tensors.
-    return updated_source(graph) or replace(_Exporter(_fused(graph)).record(), data=graph.source.data)
+    return updated_source(module) or replace(_Exporter(_fused(module.main)).record(), data=module.file)
 
 
 def _fused(graph: Graph) -> Graph:

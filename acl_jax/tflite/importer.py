@@ -28,7 +28,7 @@ def to_graph(record: ModelRecord) -> Graph:
             raise
     if unsupported:
         raise UnsupportedError("unsupported " + ", ".join(f"{what} (x{count})" for what, count in unsupported.items()))
-    return Graph(tensors.infos, tensors.constants, tuple(nodes), record.inputs, record.outputs, source=record)
+    return Graph(tensors.infos, tensors.constants, tuple(nodes), record.inputs, record.outputs)
 
 
 def _import(record: ModelRecord, unsupported: Counter[str]) -> tuple[Tensors, list[Node]]:

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 
 from acl_jax.core.errors import ModelError
 from acl_jax.core.limits import MAX_PACKED_BYTES, MAX_PACKED_FILES
-from acl_jax.tflite.records import ModelRecord
 
 # The record that ends an archive: its mark, the size of the directory, and the length of the comment that follows.
 _END_MARK = b"PK\x05\x06"
@@ -19,15 +18,15 @@ _MAX_DIRECTORY_BYTES = MAX_PACKED_FILES * 1024
 _DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OverflowError, RuntimeError, ValueError)
 
 
-def packed_files(record: ModelRecord) -> Mapping[str, bytes]:
+def packed_files(file: bytes) -> Mapping[str, bytes]:
     """{name: contents}, in the archive's order; empty if there is none. Names are only keys, never paths to write."""
-    directory_bytes = _directory_bytes(record.data)
+    directory_bytes = _directory_bytes(file)
     if directory_bytes is None:
         return {}
     if directory_bytes > _MAX_DIRECTORY_BYTES:
         raise ModelError(f"the model lists more packed files than the limit of {MAX_PACKED_FILES:,}")
     try:
-        with zipfile.ZipFile(io.BytesIO(record.data)) as archive:
+        with zipfile.ZipFile(io.BytesIO(file)) as archive:
             members = [member for member in archive.infolist() if not member.filename.endswith("/")]
             _check_members(members)
             # Asking for the stated size stops a member that inflates to more.

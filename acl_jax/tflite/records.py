@@ -71,7 +71,3 @@ class ModelRecord:
     signatures: tuple[SignatureRecord, ...] = ()
     other_subgraphs: tuple["ModelRecord", ...] = ()  # They use this record's buffers. They are saved, but never run.
     unread: tuple[str, ...] = ()  # What the subgraph has that records cannot hold, such as sparse tensors.
-
-    def __getstate__(self) -> dict[str, object]:
-        """A view of the file cannot be pickled."""
-        return vars(self) | {"buffers": tuple(map(bytes, self.buffers))}

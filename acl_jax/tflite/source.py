@@ -6,14 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from acl_jax.core.errors import UnsupportedError
-from acl_jax.graph.ir import Graph
+from acl_jax.graph.ir import Graph, Module
 from acl_jax.tflite.importer import to_graph
+from acl_jax.tflite.reader import read
 from acl_jax.tflite.records import DTYPES, ModelRecord
 
 
-def updated_source(graph: Graph) -> ModelRecord | None:
-    """None if the graph differs from its file in more than the values of constants that the file stores."""
-    record: ModelRecord = graph.source
+def updated_source(module: Module) -> ModelRecord | None:
+    """None if the module has no file, or differs from it in more than the values of constants that it stores."""
+    if not module.file:
+        return None
+    graph, record = module.main, read(module.file)
     original = to_graph(record)
     if _structure(graph) != _structure(original):
         return None

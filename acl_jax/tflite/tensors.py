@@ -1,7 +1,6 @@
 """What is known of a file's tensors while it is imported: their descriptions, and the values that need no input."""
 
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from acl_jax.core.errors import UnsupportedError, require
 from acl_jax.core.limits import MAX_ACTIVATION_BYTES
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.evaluation import evaluate
 from acl_jax.graph.ir import Node
 from acl_jax.graph.opdef import Computation
 from acl_jax.tflite.checks import check_tensor_size
@@ -52,7 +52,7 @@ class Tensors:
 
     def write(self, node: Node, kernel: Computation) -> None:
         """Give a node's outputs their shapes. As in LiteRT, the operator decides them; the file's are only hints."""
-        is_computable = node.kind == "shape" or all(index is None or self.is_known(index) for index in node.inputs)
+        is_computable = all(index is None or self.is_known(index) for index in node.inputs)
         for index, result in zip(node.outputs, kernel.outputs, strict=True):
             declared = self.infos[index]
             require(index not in self.written, f"it writes tensor {index}, which already has a value")
@@ -64,11 +64,13 @@ class Tensors:
             )
             self.infos[index] = replace(declared, shape=result.shape)
             self.written.add(index)
-            if is_computable:
+            if node.kind == "shape" and node.inputs[0] is not None:
+                self._computed[index] = np.array(self.infos[node.inputs[0]].shape, result.dtype)
+            elif is_computable:
                 self._computable[index] = node, kernel
 
     def is_known(self, index: int) -> bool:
-        return index in self.constants or index in self._computable
+        return index in self.constants or index in self._computed or index in self._computable
 
     def setting(self, index: int) -> np.ndarray:
         """The value of a known tensor that decides a shape."""
@@ -78,11 +80,14 @@ class Tensors:
                 pending.pop()
                 continue
             node, kernel = self._computable[wanted]
-            operands = [] if node.kind == "shape" else [each for each in node.inputs if each is not None]
+            operands = [each for each in node.inputs if each is not None]
             if missing := [each for each in operands if self._value(each) is None]:
                 pending += missing
-            else:
-                self._computed.update(zip(node.outputs, _run(kernel, list(map(self._value, operands))), strict=True))
+                continue
+            # A model may be loaded under a trace. With x64, sizes in int64 keep their value.
+            with jax.ensure_compile_time_eval(), jax.enable_x64(True):
+                results = evaluate(node, kernel, {each: jnp.asarray(self._value(each)) for each in operands})
+                self._computed |= {tensor: np.asarray(value) for tensor, value in results.items()}
         return np.asarray(self._value(index))
 
     def _value(self, index: int) -> np.ndarray | None:
@@ -121,13 +126,6 @@ class Tensors:
         index = self._derived[how, source] = len(self._record.tensors) + len(self._derived)
         self.infos[index] = TensorInfo(value.shape, value.dtype, quant=quant, name=f"{self.infos[source].name}/{how}")
         self.constants[index] = value
-
-
-def _run(kernel: Computation, values: list[np.ndarray | None]) -> list[np.ndarray]:
-    # A model may be loaded under a trace. With x64, sizes in int64 keep their value.
-    with jax.ensure_compile_time_eval(), jax.enable_x64(True):
-        operands: list[Any] = [jnp.asarray(value) for value in values] or [None]  # A shape does not read its input.
-        return [np.asarray(result) for result in kernel.compute(*operands)]
 
 
 def _about_zero(quant: Quantization | None) -> Quantization | None:

@@ -21,7 +21,7 @@ def write(record: ModelRecord) -> bytes:
     size = sum(memoryview(buffer).nbytes for buffer in record.buffers)
     if size > MAX_FILE_BYTES:
         raise ModelError(f"the model's constants take {size:,} bytes; a file can hold {MAX_FILE_BYTES:,}")
-    return with_packed_files(_Writer(size).model(record), packed_files(record))
+    return with_packed_files(_Writer(size).model(record), packed_files(record.data))
 
 
 class _Writer:

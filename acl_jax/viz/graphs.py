@@ -13,7 +13,7 @@ from matplotlib.path import Path
 from acl_jax.backends.assignment import Optimization
 from acl_jax.core.display import plain
 from acl_jax.graph.ir import Graph, Node
-from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.model import Model
 from acl_jax.viz import page
 from acl_jax.viz.grid import checked_position, visible
 from acl_jax.viz.page import CHARACTER, FAINT_INK, NO_MARGINS, NORMAL, Page, Panel, write
@@ -38,7 +38,7 @@ class _Box(NamedTuple):
 
 
 def describe(model: Model, *, at: Any = None) -> Page:
-    record = compiled_graph(model).optimization
+    record = model.compiled.optimization
     source, graph = record.source, record.graph
     (focus,) = checked_position(at, (len(source.nodes),))
     place = {node: index for index, node in enumerate(source.nodes)}

@@ -20,8 +20,7 @@ from acl_jax.graph.ir import Graph, Node
 from acl_jax.model.files import load
 from acl_jax.model.inputs import checked_inputs
 from acl_jax.model.layers import accumulators, describe_layers
-from acl_jax.model.model import Model, compiled_graph
-from acl_jax.model.nodes import run_node
+from acl_jax.model.model import Model, require_model
 from acl_jax.model.program import Program
 from acl_jax.quant.rounding import ROUNDINGS, Rounding
 from acl_jax.workflows import counterparts, differences
@@ -57,7 +56,8 @@ def compare(
     There this model has 3, and the other side has 2.
     It would match with the rounding 'xnnpack'.
     """
-    compiled, isolate = compiled_graph(model), flag("isolate", isolate)
+    require_model(model)
+    compiled, isolate = model.compiled, flag("isolate", isolate)
     batch = Batch(model, checked_inputs(inputs, model.inputs))
     require(batch.samples > 0, "the inputs must hold at least one sample, got none")
     with _other_side(model, against, batch) as other:
@@ -80,7 +80,7 @@ class _Other(NamedTuple):
 @contextmanager
 def _other_side(model: Model, against: object, batch: Batch) -> Iterator[_Other]:
     if isinstance(against, str) and against in ROUNDINGS:
-        against = Model(compiled_graph(model).source, rounding=against, optimize=False)
+        against = Model(model.compiled.source, rounding=against, optimize=False)
     if isinstance(against, Model):
         yield _Other(counterparts.from_model(model, against), {})
     elif isinstance(against, str) and against == "litert":
@@ -95,7 +95,7 @@ def _other_side(model: Model, against: object, batch: Batch) -> Iterator[_Other]
         yield _Other(counterparts.from_model(model, load(against, rounding=model.rounding, optimize=False)), {})
     else:
         with scratch_folder() as scratch:
-            captures, skipped = find_captures(Path(against), compiled_graph(model).source, batch.outline, scratch)
+            captures, skipped = find_captures(Path(against), model.compiled.source, batch.outline, scratch)
             has_sums = any(batch.outline[capture.stem].part == "acc" for capture in captures)
             yield _Other(counterparts.from_files(captures, batch), skipped, has_sums)
 
@@ -110,7 +110,7 @@ class _Both(NamedTuple):
 
 
 def _both_sides(model: Model, piece: Piece, other: _Other) -> _Both:
-    graph, values = compiled_graph(model).source, dict(model.activations(*piece.inputs))
+    graph, values = model.compiled.source, dict(model.activations(*piece.inputs))
     ours = _entries(model, values, values if other.has_sums else None)
     theirs = differences.worst_copies(ours, other.side(piece, list(ours.values())))
     known = {
@@ -123,7 +123,7 @@ def _both_sides(model: Model, piece: Piece, other: _Other) -> _Both:
 
 def _entries(model: Model, values: Values, summed: Values | None) -> dict[str, Entry]:
     """The entries for these activations, with the accumulators of layers that read `summed`."""
-    compiled = compiled_graph(model)
+    compiled = model.compiled
     sums = {} if summed is None else accumulators(compiled, dict(summed))
     return {
         entry.stem: entry for entry in entries(compiled.source, describe_layers(compiled.unoptimized, values, sums))
@@ -132,9 +132,9 @@ def _entries(model: Model, values: Values, summed: Values | None) -> dict[str, E
 
 def _differences(model: Model, batch: Batch, other: _Other, isolate: bool) -> dict[str, LayerDifference]:
     """Over the whole batch, for each entry that the other side has."""
-    compiled = compiled_graph(model)
+    compiled = model.compiled
     graph, program = compiled.source, compiled.unoptimized
-    run_isolated = jax.jit(partial(_run, program, program.graph.nodes, compiled.rounding))
+    run_isolated = jax.jit(partial(_run, program, program.graph.nodes, program.rounding))
     peaks, found = differences.float_peaks(model, batch), dict[str, LayerDifference]()
 
     def add(piece: Piece) -> None:
@@ -165,7 +165,7 @@ def _one_a_layer(ordered: Sequence[LayerDifference]) -> tuple[LayerDifference, .
 
 def _matching_roundings(model: Model, batch: Batch, other: _Other, index: int) -> tuple[str, ...]:
     """Those that take the nearest tensors that the other side has to its outputs of one layer, for every sample."""
-    compiled = compiled_graph(model)
+    compiled = model.compiled
     program, candidates = compiled.unoptimized, dict[str, Callable[[Values, Values], Values]]()
     for piece in batch.pieces():
         values, _, _, known = _both_sides(model, piece, other)
@@ -185,7 +185,7 @@ def _matching_roundings(model: Model, batch: Batch, other: _Other, index: int) -
         if not candidates:
             break
     # If our own rounding matches too, the cause lies in the layer's inputs.
-    return () if compiled.rounding.name in candidates else tuple(candidates)
+    return () if compiled.settings.rounding.name in candidates else tuple(candidates)
 
 
 def _nodes_after(graph: Graph, known: Values, index: int) -> list[Node]:
@@ -206,5 +206,5 @@ def _run(program: Program, nodes: Sequence[Node], rounding: Rounding, inputs: Va
     """Each node's outputs when it reads the `known` tensors in place of its own."""
     results: dict[int, ArrayLike] = {}
     for node in nodes:
-        results |= run_node(program, node, rounding, {**inputs, **results, **known})
+        results |= program.rerun(node, {**inputs, **results, **known}, rounding=rounding)
     return results

@@ -10,8 +10,8 @@ from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.extras import import_extra
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
-from acl_jax.graph.ir import Graph, Node
-from acl_jax.model.model import Model, compiled_graph
+from acl_jax.graph.ir import Graph, Module, Node
+from acl_jax.model.model import Model
 from acl_jax.tflite.exporter import to_record
 from acl_jax.tflite.records import ModelRecord
 from acl_jax.tflite.source import updated_source
@@ -46,8 +46,8 @@ def from_files(captures: Sequence[Capture], batch: Batch) -> Side:
 
 def from_litert(model: Model) -> Side:
     litert = import_extra("ai_edge_litert.interpreter", "litert")
-    compiled = compiled_graph(model)
-    record, indices = _as_file(compiled.source)
+    compiled = model.compiled
+    record, indices = _as_file(compiled.module)
     try:
         interpreter = litert.Interpreter(
             model_content=write(record),
@@ -74,19 +74,19 @@ def from_litert(model: Model) -> Side:
     return run
 
 
-def _as_file(graph: Graph) -> tuple[ModelRecord, dict[int, int]]:
+def _as_file(module: Module) -> tuple[ModelRecord, dict[int, int]]:
     """(a file that computes every tensor of the graph, the index that each has in it)."""
-    tensors = tuple(tensor for node in graph.nodes for tensor in node.outputs)
-    if isinstance(graph.source, ModelRecord) and (record := updated_source(graph)):
+    tensors = tuple(tensor for node in module.main.nodes for tensor in node.outputs)
+    if record := updated_source(module):
         return record, {tensor: tensor for tensor in tensors}
     # An inner tensor might be fused away, or stored with its axes in another order.
-    record = to_record(replace(graph, outputs=tensors, source=None))
+    record = to_record(Module(replace(module.main, outputs=tensors)))
     return record, dict(zip(tensors, record.outputs, strict=True))
 
 
 def from_model(model: Model, other: Model) -> Side:
     """The other model gets the same real inputs."""
-    graph, other_graph = compiled_graph(model).source, compiled_graph(other).source
+    graph, other_graph = model.compiled.source, other.compiled.source
     for role in ("inputs", "outputs"):
         shapes, other_shapes = ([info.shape for info in getattr(side, role)] for side in (model, other))
         require(shapes == other_shapes, f"the other model's {role} must have the shapes {shapes}, got {other_shapes}")

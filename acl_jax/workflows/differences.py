@@ -7,7 +7,7 @@ import numpy as np
 
 from acl_jax.core.tensor_info import real_values
 from acl_jax.graph.ir import Graph
-from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.model import Model
 from acl_jax.workflows.comparison import LayerDifference
 from acl_jax.workflows.counterparts import Counterpart
 from acl_jax.workflows.entries import Batch, Entry, Piece
@@ -18,7 +18,7 @@ FLOAT_TOLERANCE = 1e-4
 
 def float_peaks(model: Model, batch: Batch) -> dict[int | None, float]:
     """Each float tensor's largest value over all pieces, so that a tolerance does not depend on how a batch is cut."""
-    graph = compiled_graph(model).source
+    graph = model.compiled.source
     floats = [tensor for node in graph.nodes for tensor in node.outputs if graph.tensors[tensor].dtype.kind == "f"]
     peaks: dict[int | None, float] = dict.fromkeys(floats, 0.0)
     if floats and not batch.is_one_piece:

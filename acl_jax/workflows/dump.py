@@ -19,7 +19,7 @@ from acl_jax.graph.ir import Node
 from acl_jax.graph.opdef import Computation
 from acl_jax.model.inputs import checked_inputs
 from acl_jax.model.layers import LayerRecord, weighted_layer
-from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.model import Model
 from acl_jax.workflows.entries import Batch, entries
 from acl_jax.workflows.tensor_files import FORMATS, write_tensor
 
@@ -32,7 +32,7 @@ def write_dump(
 ) -> dict[str, Any]:
     """Write all of a dump or nothing, and give its manifest. It may take the place of an earlier one."""
     one_of("format", extension, FORMATS)
-    compiled = compiled_graph(model)
+    compiled = model.compiled
     graph, batch = compiled.source, Batch(model, checked_inputs(inputs, model.inputs))
     with atomic_folder(folder, replace=_is_only_a_dump(Path(folder))) as draft:
         for piece in batch.pieces():

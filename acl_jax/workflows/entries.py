@@ -10,8 +10,7 @@ from acl_jax.core.limits import MIB
 from acl_jax.graph.ir import Graph
 from acl_jax.model.activations import running_order
 from acl_jax.model.layers import LayerRecord, describe_layers
-from acl_jax.model.model import Model, compiled_graph
-from acl_jax.model.nodes import weights_and_bias
+from acl_jax.model.model import Model
 
 _VALUES_A_PIECE = 4 * MIB  # Of all the layers together. A larger network goes one sample at a time.
 
@@ -39,7 +38,7 @@ class Batch:
     """A model's checked inputs, cut into pieces whose layers fit in a fixed amount of memory."""
 
     def __init__(self, model: Model, inputs: Sequence[np.ndarray]) -> None:
-        compiled = compiled_graph(model)
+        compiled = model.compiled
         self._graph, self._program, self._inputs = compiled.source, compiled.unoptimized, inputs
         self.samples: int = self._program.count_samples(inputs)
         each = sum(self._graph.tensors[tensor].size for tensor in self._program.per_sample)
@@ -87,7 +86,7 @@ def entries(graph: Graph, records: Sequence[LayerRecord]) -> Iterator[Entry]:
     for node, record in zip(graph.nodes, records, strict=True):
         prefix = f"op{record.index:03}_t{node.outputs[0]}"
         operands = list(zip(node.inputs, record.inputs, strict=False))
-        parameters = list(zip(weights_and_bias(node), (record.weights, record.bias), strict=True))
+        parameters = list(zip(node.weights_and_bias, (record.weights, record.bias), strict=True))
         files: list[tuple[str, str, int | None, ArrayLike | None]] = []
         for position, (tensor, values) in enumerate(operands + parameters):
             if tensor in unread:

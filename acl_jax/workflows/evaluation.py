@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.model.inputs import checked_inputs, takes_any_batch
-from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.model import Model, require_model
 from acl_jax.workflows.predictions import count_classes, samples_in_file
 from acl_jax.workflows.processes import on_every_process
 
@@ -150,7 +150,8 @@ class Scorer:
 
 def _scores_output(model: Model) -> tuple[int, int]:
     """The position of the output that has a score for each class, and the number of classes."""
-    outputs = compiled_graph(model).outputs
+    require_model(model)
+    outputs = model.outputs
     found = [(position, classes) for position, info in enumerate(outputs) if (classes := count_classes(model, info))]
     summary = ", ".join(info.summary() for info in outputs)
     require(len(found) == 1, f"accuracy needs one output with a score for each class, but the model gives {summary}")

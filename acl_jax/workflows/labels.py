@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from acl_jax.core.errors import ModelError, ValidationError, require
-from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.model import Model
 from acl_jax.tflite.packed import packed_files
 from acl_jax.workflows import tables
 from acl_jax.workflows.tables import Line, Pair
@@ -34,9 +34,8 @@ def read_labels(path: str | os.PathLike[str], classes: int | None) -> Labels:
 
 def packed_labels(model: Model, classes: int | None) -> tuple[str, Labels] | None:
     """The first label file that is packed in the model and fits it, with its name."""
-    record = compiled_graph(model).source.source
     with suppress(ModelError):  # A model runs without its labels.
-        files = {} if record is None else packed_files(record)
+        files = packed_files(model.compiled.module.file)
         for name in sorted(files, key=lambda name: "label" not in name.lower()):
             if "label" in name.lower() or (classes and name.lower().endswith(".txt")):
                 with suppress(ValidationError):

@@ -17,7 +17,7 @@ import numpy as np
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Node
 from acl_jax.model.inputs import takes_any_batch
-from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.model import Model
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def node_seconds(model: Model, calls: int = 10) -> list[tuple[Node, float]]:
 
     Nodes that run as one, in a block of generated kernels or a loop that XLA fused, count for the last of them.
     """
-    program, totals = compiled_graph(model).program, Counter[int]()
+    program, totals = model.compiled.program, Counter[int]()
     for segment in program.segments if jax.default_backend() == "cpu" else ():
         inputs = noise([program.graph.tensors[tensor] for tensor in segment.inputs])
         shared = dict(zip(segment.shared, noise([program.graph.tensors[t] for t in segment.shared]), strict=True))

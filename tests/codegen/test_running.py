@@ -10,7 +10,6 @@ import pytest
 import acl_jax as acl
 from acl_jax.codegen import schedule
 from acl_jax.codegen.schedule import Buffer, Memory
-from acl_jax.model.model import compiled_graph
 from tests.codegen.test_networks import Network, blocks
 from tests.support.oracles import random_array
 
@@ -36,7 +35,7 @@ def test_any_number_of_threads_shares_any_batch(network, threads):
     for samples in (0, 1, 2, 3, 10, 13):
         np.testing.assert_array_equal(model(x[:samples]), expected[:samples])
     np.testing.assert_array_equal(jax.jit(model)(x), expected)
-    assert 1 + (threads > 1) <= compiled_graph(model).program.segments[0].function.schedule(1).threads <= threads
+    assert 1 + (threads > 1) <= model.compiled.program.segments[0].function.schedule(1).threads <= threads
 
 
 def test_callers_at_once_get_their_own_answers(network):

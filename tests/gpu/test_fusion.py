@@ -7,7 +7,6 @@ import pytest
 import acl_jax as acl
 from acl_jax.codegen.gpu.kernels import tiles
 from acl_jax.model import gpu
-from acl_jax.model.model import compiled_graph
 from tests.support import oracles
 
 
@@ -80,7 +79,7 @@ def test_layers_and_pools_in_a_row_are_one_schedule(device, dtype):
     second = net.add(net.layer(net.layer(first, 80), 64), first, activation="relu")
     third = net.builder.pool2d(net.layer(second, 12), "max", (1, 2), stride=1)
     assert net.check(second, third) == [None, None, None, (1, True), None, None]
-    assert [len(segment.positions) for segment in compiled_graph(net.model).program.gpu_segments] == [6]
+    assert [len(segment.positions) for segment in net.model.compiled.program.gpu_segments] == [6]
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
@@ -91,7 +90,7 @@ def test_means_and_global_averages_have_a_kernel(device, dtype):
         net.builder.pool2d(net.x, "avg", (2, 3)),
     )
     net.check(mean, average, net.builder.mean(net.x, 2))
-    assert compiled_graph(net.model).program.methods == ["native"] * 3
+    assert net.model.compiled.program.methods == ["native"] * 3
 
 
 @pytest.mark.parametrize(("offset", "nodes"), [(128, [(2, False)]), (127, [None, (2, False)])])
@@ -108,7 +107,7 @@ def test_a_batch_that_is_too_large_runs_in_parts(monkeypatch, place):
     model = acl.Model(net.builder.build(net.layer(net.x, 4)))
     x = oracles.random_array(net.rng, (43, 4, 4, 4), np.int8)
     monkeypatch.setattr(gpu, "memory_bytes", lambda: 20_000)
-    program = compiled_graph(model).program
+    program = model.compiled.program
     sizes, outputs = [], program.outputs
     monkeypatch.setattr(program, "outputs", lambda weights, x: sizes.append(len(x)) or outputs(weights, x))
     [result] = gpu.GpuRunner(program)([place(x)])

@@ -6,7 +6,6 @@ import optax
 import pytest
 
 import acl_jax as acl
-from acl_jax.model.model import compiled_graph
 from tests.support import data
 from tests.support.dumps import small_input, small_model
 from tests.support.graphs import Sketch, random_inputs
@@ -14,7 +13,7 @@ from tests.support.litert import LiteRT
 
 
 def constants(model):
-    return {tensor: (x.dtype, x.tobytes()) for tensor, x in compiled_graph(model).source.constants.items()}
+    return {tensor: (x.dtype, x.tobytes()) for tensor, x in model.compiled.source.constants.items()}
 
 
 def shaken(params, size):
@@ -39,7 +38,7 @@ def test_values_that_float32_cannot_hold_survive_and_nothing_wraps_around():
     assert constants(params.freeze()) == constants(model)
     for change, expected in ((1e30, [127, 127, 127, 2**31 - 1, -1, 2**30]), (-1e30, [-128, -127, -127])):
         frozen = jax.tree.map(lambda x, change=change: x + change, params).freeze()
-        stored = np.concatenate([x.ravel() for x in compiled_graph(frozen).source.constants.values()])
+        stored = np.concatenate([x.ravel() for x in frozen.compiled.source.constants.values()])
         assert stored.tolist()[: len(expected)] == expected
 
 

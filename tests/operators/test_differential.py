@@ -1,12 +1,11 @@
 """Operators at the edges of the format, against LiteRT. `python -m fuzz.operators` goes on where this stops."""
 
-from dataclasses import replace
-
 import jax
 import numpy as np
 import pytest
 
 import acl_jax as acl
+from acl_jax.graph.ir import Module
 from acl_jax.tflite.exporter import to_record
 from acl_jax.tflite.importer import to_graph
 from acl_jax.tflite.operators import OPERATORS
@@ -73,7 +72,7 @@ def test_a_dead_filter_stays_dead_in_training_and_in_a_rebuilt_file():
     trainable, (x,) = file.load().trainable(), file.inputs()
     gradients = jax.grad(lambda model: model(x).sum())(trainable)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
-    rebuilt = write(to_record(replace(to_graph(file.record), source=None)))
+    rebuilt = write(to_record(Module(to_graph(file.record))))
     assert LiteRT(rebuilt)(x)[0].ravel().tolist() == [51, 0]
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 import acl_jax as acl
+from acl_jax.graph.ir import Module
 from acl_jax.tflite.exporter import to_record
 from acl_jax.tflite.writer import write
 
@@ -226,7 +227,7 @@ def build(cases, dtype):
 
 def saved(case, dtype="float32"):
     """The file of one case."""
-    return write(to_record(build({"": case}, dtype)[0]))
+    return write(to_record(Module(build({"": case}, dtype)[0])))
 
 
 def small_files():

@@ -6,7 +6,6 @@ import jax
 import numpy as np
 
 import acl_jax as acl
-from acl_jax.model.model import compiled_graph
 from tests.support.oracles import random_array
 
 BACKENDS = [("cpu",), ("gpu",), ("reference",), ("neon", "reference")]
@@ -60,7 +59,7 @@ def sketched(draw, seed=0):
 
 
 def record(model):
-    return compiled_graph(model).optimization
+    return model.compiled.optimization
 
 
 def fired(model):

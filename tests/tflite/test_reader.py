@@ -265,7 +265,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 
 
 def unpacked(file):
-    return packed_files(read(file))
+    return packed_files(read(file).data)
 
 
 def test_packed_files_are_found_however_they_were_appended():

@@ -10,7 +10,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import acl_jax as acl
-from acl_jax.model.model import compiled_graph
+from acl_jax.graph.ir import Module
 from acl_jax.tflite.packed import with_packed_files
 from acl_jax.tflite.reader import read
 from acl_jax.tflite.records import ModelRecord, OperatorRecord, SignatureRecord, TensorRecord
@@ -46,8 +46,9 @@ def resaved(model, tmp_path):
 
 
 def changed(file, **changes):
-    graph = compiled_graph(acl.load(file)).source
-    return acl.Model(replace(graph, **{name: change(getattr(graph, name)) for name, change in changes.items()}))
+    graph = acl.load(file).compiled.source
+    graph = replace(graph, **{name: change(getattr(graph, name)) for name, change in changes.items()})
+    return acl.Model(Module(graph, file))
 
 
 def everything_in(file):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import acl_jax as acl
-from acl_jax.model.model import compiled_graph
 from acl_jax.workflows import entries
 from acl_jax.workflows.captures import find_captures
 from acl_jax.workflows.dump import write_dump
@@ -20,7 +19,7 @@ X = small_input()
 
 @cache
 def rounded(rounding):
-    return acl.Model(compiled_graph(small_model()).source, rounding=rounding)
+    return acl.Model(small_model().compiled.source, rounding=rounding)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import jax
 import numpy as np
 
 import acl_jax as acl
-from acl_jax.model.model import compiled_graph
 from acl_jax.workflows.demo import MODEL_PATH, draw_digits
 from scripts import train_demo_model
 from tests.support.commands import acl_jax
@@ -30,7 +29,7 @@ def test_the_training_script_builds_the_bundled_network():
     built = train_demo_model.float_model(params, train_demo_model.real_digits(2, seed=0)[0])
 
     def outline(model):
-        graph = compiled_graph(model).source
+        graph = model.compiled.source
         return [(node.kind, graph.tensors[node.outputs[0]].shape) for node in graph.nodes]
 
     assert outline(built) == outline(acl.load(MODEL_PATH))

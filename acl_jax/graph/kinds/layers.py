@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from acl_jax.codegen.host import host_target
 from acl_jax.core import layout as layouts
@@ -14,6 +15,7 @@ from acl_jax.core.activation import ActivationLike, as_activation
 from acl_jax.core.arguments import flag
 from acl_jax.core.errors import require
 from acl_jax.core.host import Target
+from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op
@@ -120,6 +122,12 @@ def pool2d(
         return as_activation(activation)(pooled)
 
     return Computation((output,), run, batched=True, plan=plan)
+
+
+def bias_quant(x: Quantization, w: Quantization, channels: int) -> Quantization:
+    """The quantization of a layer's int32 bias."""
+    scales = np.maximum(x.scales * w.scales, np.finfo(np.float32).tiny)
+    return Quantization(np.resize(scales, channels), axis=0)
 
 
 def _plan(function: Callable[..., Any], context: Context, *operands: TensorInfo | None, **options: Any) -> Plan:

@@ -1,11 +1,12 @@
 """Nodes that need not run with the model: those that nothing reads, and those that read only constants."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import jax
 import numpy as np
 
 from acl_jax.graph.editor import Editor, Substitution
+from acl_jax.graph.evaluation import Array, evaluate
 from acl_jax.graph.ir import Node
 
 _SMALL_RESULT = 2**16  # Elements.
@@ -33,28 +34,24 @@ def fold_constants(editor: Editor) -> None:
             continue
         known.update(node.outputs)
         if node.op.runs_in_numpy and node.inputs[0] in editor.constants:
-            _store(editor, node, _evaluate(editor, [node], editor.constants))
+            _store(editor, node, evaluate(node, editor.computation(node), editor.constants))
         else:
             compiled.append(node)
     if not compiled:
         return
+
+    def run(values: dict[int, Array]) -> dict[int, Array]:
+        for node in compiled:
+            values |= evaluate(node, editor.computation(node), values)
+        return {tensor: values[tensor] for node in compiled for tensor in node.outputs}
+
     operands = {t: editor.constants[t] for node in compiled for t in node.inputs if t in editor.constants}
     # Compiled ahead of time, it gives arrays even if the model is being made under the caller's `jit`.
-    results = jax.jit(lambda values: _evaluate(editor, compiled, values)).lower(operands).compile()(operands)
+    results = jax.jit(run).lower(operands).compile()(operands)
     for node in compiled:
         _store(editor, node, results)
 
 
-def _evaluate(
-    editor: Editor, nodes: Iterable[Node], constants: Mapping[int, jax.Array | np.ndarray]
-) -> dict[int, jax.Array | np.ndarray]:
-    results: dict[int, jax.Array | np.ndarray] = {}
-    for node in nodes:
-        operands = [None if t is None else results[t] if t in results else constants[t] for t in node.inputs]
-        results.update(zip(node.outputs, editor.computation(node).compute(*operands), strict=True))
-    return results
-
-
-def _store(editor: Editor, node: Node, results: Mapping[int, jax.Array | np.ndarray]) -> None:
+def _store(editor: Editor, node: Node, results: Mapping[int, Array]) -> None:
     values = {tensor: np.asarray(results[tensor], editor.tensors[tensor].dtype, order="C") for tensor in node.outputs}
     editor.apply("fold_constants", Substitution((node,), constants=values))

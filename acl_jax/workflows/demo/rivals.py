@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from acl_jax.graph.ir import Graph
-from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.model import Model
 from acl_jax.model.straight_through import StraightThrough
 from acl_jax.workflows.timing import median_seconds
 
@@ -17,11 +17,11 @@ _SECONDS = 0.2
 
 def time_beside_lax(model: Model, images: np.ndarray) -> list[dict[str, Any]]:
     """For each way to run the model: its name, its seconds a batch, and whether it gives the model's bits."""
-    compiled = compiled_graph(model)
+    compiled = model.compiled
     rivals = {"acl_jax, int8": (model, images)}
     if jax.default_backend() != "gpu":  # There, lax cannot compile an integer convolution.
         rivals["lax, int8"] = _on_lax(compiled.source), images
-    in_floats = StraightThrough(compiled.unoptimized, compiled.rounding).in_floats()
+    in_floats = StraightThrough(compiled.unoptimized).in_floats()
     rivals["lax, float32"] = _on_lax(in_floats), model.inputs[0].dequantize(images)
     expected = model(images)
     return [

@@ -3,7 +3,8 @@
 import numpy as np
 
 from acl_jax.core.errors import require
-from acl_jax.model.model import Model, compiled_graph
+from acl_jax.model.compiled import compile_as_written
+from acl_jax.model.model import Model, model_of, require_model
 from acl_jax.workflows.quantization.calibration import Samples, observed_ranges
 from acl_jax.workflows.quantization.conversion import to_int8
 from acl_jax.workflows.quantization.preparation import prepared
@@ -29,18 +30,14 @@ def quantize_model(float_model: Model, samples: Samples) -> Model:
     >>> x.dtype.name, round(model.outputs[0].dequantize(model(x)).item(), 1)
     ('int8', 0.5)
     """
-    compiled = compiled_graph(float_model)
+    require_model(float_model)
+    compiled = float_model.compiled
     inputs = ", ".join(info.summary() for info in compiled.inputs)
     require(
         not any(compiled.source.tensors[tensor].quant for tensor in compiled.unoptimized.per_sample),
         f"float_model must compute in floats, but it is quantized already; it takes {inputs}",
     )
     require(any(info.dtype == np.float32 for info in compiled.inputs), f"float_model must take float32, got {inputs}")
-    graph = prepared(compiled.source, compiled.rounding)
-    ranges = observed_ranges(graph, compiled.rounding, samples)
-    return Model(
-        to_int8(graph, compiled.rounding, ranges),
-        rounding=float_model.rounding,
-        backends=float_model.backends,
-        optimize=compiled.optimize,
-    )
+    graph = prepared(compiled.source, compiled.settings.rounding)
+    ranges = observed_ranges(compile_as_written(graph, compiled.settings), samples)
+    return model_of(compiled.with_graph(to_int8(graph, compiled.settings.rounding, ranges)))

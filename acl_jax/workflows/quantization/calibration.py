@@ -8,13 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from acl_jax.backends.assignment import backend_names, compile_graph
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.ir import Graph
 from acl_jax.model.inputs import checked_inputs, takes_any_batch
 from acl_jax.model.program import Program, Weights
-from acl_jax.quant.rounding import Rounding
 
 Range = tuple[float, float]
 Samples = Iterable[ArrayLike | Sequence[ArrayLike]]  # Batches; each is a sequence if the model has several inputs.
@@ -22,9 +19,9 @@ Samples = Iterable[ArrayLike | Sequence[ArrayLike]]  # Batches; each is a sequen
 _SAMPLES_AT_ONCE = 8
 
 
-def observed_ranges(graph: Graph, rounding: Rounding, samples: Samples) -> dict[int, Range]:
+def observed_ranges(program: Program, samples: Samples) -> dict[int, Range]:
     """For every float32 tensor. Each range holds zero, which padding needs, and leaves out infinities."""
-    program = Program(compile_graph(graph, backend_names(None), rounding, optimize=False), rounding)
+    graph = program.graph
     floats = [tensor for tensor, info in graph.tensors.items() if info.dtype == np.float32]
     computed = [tensor for tensor in floats if tensor not in graph.constants]
 

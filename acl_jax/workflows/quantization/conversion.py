@@ -12,11 +12,11 @@ from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.editor import Editor
 from acl_jax.graph.ir import Graph, Node, computation_of
+from acl_jax.graph.kinds.layers import bias_quant
 from acl_jax.graph.opdef import Scales
 from acl_jax.graph.rewrites.constants import remove_dead_node
 from acl_jax.graph.rewrites.driver import rewrite
 from acl_jax.model.layers import weighted_layer
-from acl_jax.model.nodes import bias_quant, weights_and_bias
 from acl_jax.quant.rounding import Rounding
 from acl_jax.workflows.quantization import scales
 from acl_jax.workflows.quantization.calibration import Range
@@ -77,7 +77,7 @@ class _Converter:
         return replace(node, inputs=tuple(inputs), options=options)
 
     def _layer_inputs(self, node: Node, x: int) -> tuple[int | None, ...]:
-        (w, bias), x_quant = weights_and_bias(node), self._quant(x)
+        (w, bias), x_quant = node.weights_and_bias, self._quant(x)
         layer = weighted_layer(computation_of(node, self.graph, self.rounding))
         if not (layer and w in self.constants and (bias is None or bias in self.constants)):
             raise ValidationError("its weights are not constants")

@@ -1,0 +1,60 @@
+"""The evaluator. A model, its gradients, constant folding and the importer all run their nodes through it."""
+
+from collections.abc import Mapping
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from acl_jax.graph.ir import Node
+from acl_jax.graph.opdef import Computation
+
+Array = jax.Array | np.ndarray
+
+
+def evaluate(
+    node: Node, computation: Computation, values: Mapping[int, Array], packed: object = None, *, samples: int = 1,
+    sample_shapes: Mapping[int, tuple[int, ...]] = MappingProxyType({}),
+) -> dict[int, Array]:  # fmt: skip
+    """A node's outputs from the `values` of its inputs, of which the weights may have been `packed` already.
+
+    A graph describes one sample. The tensors in `sample_shapes` hold that many `samples` instead, joined along axis 0,
+    and so will the outputs.
+    """
+    tensors = node.inputs if packed is None else node.inputs[: computation.activations]
+    operands = [None if tensor is None else values[tensor] for tensor in tensors]
+    run = partial(_compute, computation, packed)
+    varies = [tensor in sample_shapes for tensor in tensors]
+    only_activations_vary = varies == [not computation.pack or i < computation.activations for i in range(len(tensors))]
+    if samples == 1 or not any(varies) or (computation.batched and only_activations_vary):
+        return dict(zip(node.outputs, run(*operands), strict=True))
+
+    def split(tensor: Any, operand: Any) -> Array | None:
+        return operand.reshape(samples, *sample_shapes[tensor]) if tensor in sample_shapes else operand
+
+    results = jax.vmap(run, in_axes=[0 if flag else None for flag in varies])(*map(split, tensors, operands))
+    return dict(zip(node.outputs, map(join_samples, results), strict=True))
+
+
+def pack_constants(node: Node, computation: Computation, constants: Mapping[int, np.ndarray]) -> object:
+    """A node's weights as it wants them, made on the host. None if it has none, or they are not all constants."""
+    parameters = node.inputs[computation.activations :]
+    if not computation.pack or not all(tensor is None or tensor in constants for tensor in parameters):
+        return None
+    return computation.pack(*(None if tensor is None else constants[tensor] for tensor in parameters))
+
+
+def join_samples(stacked: jax.Array) -> jax.Array:
+    """[N, A, ...] as [N*A, ...]; a scalar for each sample stays [N]."""
+    return stacked if stacked.ndim == 1 else lax.collapse(stacked, 0, 2)
+
+
+def _compute(computation: Computation, packed: object, *operands: object) -> tuple[jax.Array, ...]:
+    if computation.pack:
+        weights = computation.pack(*operands[computation.activations :]) if packed is None else packed
+        operands = (*operands[: computation.activations], weights)
+    results = computation.run(*operands)
+    return results if isinstance(results, tuple) else (results,)
