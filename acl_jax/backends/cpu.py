@@ -31,7 +31,7 @@ from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.graph.opdef import Computation
 from acl_jax.kernels import rescale, softmax
 from acl_jax.kernels import resize as resizing
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.ops.methods.native import UNBOUNDED, NativeLayer
 from acl_jax.ops.pooling import Pooling
 from acl_jax.quant.fixed_point import split_multiplier
@@ -39,7 +39,7 @@ from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.plane import Plane
 from acl_jax.quant.rounding import Rounding
 
-_TYPES = (*INTEGER_TYPES, np.dtype(np.float32))
+_TYPES = (*EIGHT_BIT_TYPES, np.dtype(np.float32))
 _FINITE = (float(np.finfo(np.float32).min), float(np.finfo(np.float32).max))
 
 # Takes the node's inputs, which for a layer are x and then its packed weights, and its output.
@@ -56,7 +56,7 @@ class Form:
 class _Site:
     node: Node
     graph: Graph
-    kernel: Computation
+    computation: Computation
     rounding: Rounding
 
     @property
@@ -93,8 +93,8 @@ class _Site:
             return np.asarray(computation_of(self.node, self.graph, self.rounding).run(*codes))
 
 
-def form_of(node: Node, graph: Graph, kernel: Computation, rounding: Rounding) -> Form | None:
-    site = _Site(node, graph, kernel, rounding)
+def form_of(node: Node, graph: Graph, computation: Computation, rounding: Rounding) -> Form | None:
+    site = _Site(node, graph, computation, rounding)
     if site.x.dtype not in _TYPES or not all(info.size for info in (*site.inputs, site.output)):
         return None
     if node.op.weighted:
@@ -105,10 +105,10 @@ def form_of(node: Node, graph: Graph, kernel: Computation, rounding: Rounding) -
 
 
 def _layer(site: _Site) -> Form | None:
-    plan = site.kernel.plan
+    plan = site.computation.plan
     if not plan or plan.method != "native":
         return None
-    layer = site.kernel.layer
+    layer = site.computation.layer
     native, is_clamp = NativeLayer(layer, plan.target, site.limits), bool(layer.activation.bounds)
     activate = None if is_clamp else _activation(layer.activation, layer.output.dtype, layer.activate)
     if not (is_clamp or activate):
@@ -126,7 +126,7 @@ def _layer(site: _Site) -> Form | None:
 
 
 def _activation(function: Activation, dtype: np.dtype, define: Callable[[np.ndarray], Any]) -> Describe | None:
-    if dtype in INTEGER_TYPES:
+    if dtype in EIGHT_BIT_TYPES:
         return _table(define, dtype, 1)
     if function.bounds:
         return _formula("clamp", function.bounds)
@@ -149,7 +149,7 @@ def _table(define: Callable[..., Any], dtype: np.dtype, operands: int) -> Descri
 
 
 def _unary(site: _Site) -> Form | None:
-    if site.x.dtype in INTEGER_TYPES:
+    if site.x.dtype in EIGHT_BIT_TYPES:
         has_one_scale = all(info.quant is None or info.quant.axis is None for info in (site.x, site.output))
         return Form(_table(site.define, site.x.dtype, 1)) if has_one_scale else None
     quant = site.output.quant
@@ -163,7 +163,7 @@ def _unary(site: _Site) -> Form | None:
 
 def _binary(site: _Site) -> Form | None:
     (a, b), kind, output = site.inputs, site.node.kind, site.output
-    if a.dtype not in INTEGER_TYPES:
+    if a.dtype not in EIGHT_BIT_TYPES:
         if kind in ("add", "sub", "mul", "div") and as_activation(site.option("activation")).bounds:
             return Form(_formula(kind, site.bounds()))
         return Form(_formula(kind, [])) if kind == "prelu" else None
@@ -187,7 +187,7 @@ def _binary(site: _Site) -> Form | None:
 
 
 def _pool(site: _Site) -> Form | None:
-    layer: Pooling = site.kernel.layer
+    layer: Pooling = site.computation.layer
     is_float, is_maximum = not layer.is_integer, layer.kind == "max"
     if layer.layout == NCHW or layer.kind == "l2" or layer.requantizes:
         return None
@@ -259,12 +259,12 @@ def _softmax(site: _Site) -> Form | None:
 def _argmax(site: _Site) -> Form | None:
     x = site.x
     is_short_row = site.option("axis") % x.ndim == x.ndim - 1 and x.shape[-1] <= rows.LONGEST_ARGMAX
-    return _by_rows(site, rows.ArgMax) if is_short_row and x.dtype in INTEGER_TYPES else None
+    return _by_rows(site, rows.ArgMax) if is_short_row and x.dtype in EIGHT_BIT_TYPES else None
 
 
 def _resize(site: _Site) -> Form | None:
     x, (images, *image), is_nearest = site.x, site.x.shape, site.node.kind == "resize_nearest"
-    if x.layout == NCHW or (x.dtype in INTEGER_TYPES and site.rounding.name == "xnnpack" and not is_nearest):
+    if x.layout == NCHW or (x.dtype in EIGHT_BIT_TYPES and site.rounding.name == "xnnpack" and not is_nearest):
         return None
     sampling = resizing.Sampling(site.option("align_corners", False), site.option("half_pixel_centers", False))
     sizes = list(zip(x.shape[1:3], site.output.shape[1:3], strict=True))

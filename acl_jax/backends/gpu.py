@@ -24,11 +24,11 @@ _MOST_EXPANDED_INPUTS = 192
 _MOST_PROJECTED_OUTPUTS = 320
 
 
-def whole_layer(node: Node, graph: Graph, kernel: Computation) -> WeightedLayer | None:
+def whole_layer(node: Node, graph: Graph, computation: Computation) -> WeightedLayer | None:
     """The node's layer, if a generated kernel runs all of it."""
-    if not node.op.weighted or not kernel.plan or kernel.plan.method not in ("native", "mosaic"):
+    if not node.op.weighted or not computation.plan or computation.plan.method not in ("native", "mosaic"):
         return None
-    layer, x, output = kernel.layer, graph.input_infos(node)[0], graph.tensors[node.outputs[0]]
+    layer, x, output = computation.layer, graph.input_infos(node)[0], graph.tensors[node.outputs[0]]
     if not x or (x.shape, output.shape) != (layer.x.shape, layer.output.shape):
         return None  # A fully connected node that reshapes around its layer.
     return layer if layer.output.quant and layer.activation.bounds and layer.x.ndim > 1 else None
@@ -63,10 +63,14 @@ class _Finder:
     def __init__(self, graph: Graph, rounding: Rounding) -> None:
         self.graph, self.rounding, self.target = graph, rounding, host_target("gpu")
         self.own_nodes = [node for node in graph.nodes if node.backend == "gpu"]
-        kernels = {
+        computations = {
             node: computation_of(node, graph, rounding, self.target) for node in self.own_nodes if node.op.weighted
         }
-        self.layers = {node: layer for node, kernel in kernels.items() if (layer := whole_layer(node, graph, kernel))}
+        self.layers = {
+            node: layer
+            for node, computation in computations.items()
+            if (layer := whole_layer(node, graph, computation))
+        }
         self.readers: dict[int | None, list[Node]] = defaultdict(list)
         for node in graph.nodes:
             for tensor in node.inputs:

@@ -20,7 +20,7 @@ from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.opdef import Computation
 from acl_jax.kernels import rescale
 from acl_jax.ops.convolution import Convolution
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.ops.methods.native_gpu import Fusion
 from acl_jax.ops.pooling import Pooling
 from acl_jax.quant.output_stage import clamp_range
@@ -43,21 +43,21 @@ class Form:
         return self.operation.kernel(samples * self.images)
 
 
-def form_of(node: Node, graph: Graph, kernel: Computation, rounding: Rounding) -> Form | None:
+def form_of(node: Node, graph: Graph, computation: Computation, rounding: Rounding) -> Form | None:
     x = graph.input_infos(node)[0] if node.inputs else None
-    if node.backend != "gpu" or x is None or not x.size or x.dtype not in INTEGER_TYPES:
+    if node.backend != "gpu" or x is None or not x.size or x.dtype not in EIGHT_BIT_TYPES:
         return None
     if not (target := host_target("gpu")).isa:
         return None
     form, architecture = None, ARCHITECTURES[target.isa]
-    if layer := whole_layer(node, graph, kernel):
+    if layer := whole_layer(node, graph, computation):
         form = _layers(Fusion(target, (layer,)), x)
     elif node.kind == "fused_layers":
         form = _layers(node.options["fusion"], x)
     elif node.kind == "pool2d" and node.options.get("activation") is None:
-        form = _pool(kernel.layer, architecture)
+        form = _pool(computation.layer, architecture)
     elif node.kind == "mean":
-        form = _mean(x, kernel.outputs[0], distinct_axes(node.options["axes"], x), rounding, architecture)
+        form = _mean(x, computation.outputs[0], distinct_axes(node.options["axes"], x), rounding, architecture)
     return form if form and form.operation.fits() and form.sample_bytes <= MOST_BYTES else None
 
 

@@ -9,7 +9,7 @@ from acl_jax.graph.checks import distinct_axes
 from acl_jax.graph.editor import Editor, Substitution
 from acl_jax.graph.ir import Node
 from acl_jax.graph.rewrites import fusion
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES
 
 
 def fuse_activation(editor: Editor, node: Node) -> Substitution | None:
@@ -24,7 +24,7 @@ def split_reduction(editor: Editor, node: Node) -> Substitution | None:
         return None
     info = editor.input_info(node)
     axes = distinct_axes(node.options["axes"], info)
-    rounds_each_step = info.dtype in INTEGER_TYPES or node.outputs[0] in editor.quantized_later
+    rounds_each_step = info.dtype in EIGHT_BIT_TYPES or node.outputs[0] in editor.quantized_later
     if len(axes) < 2 or (node.kind in ("prod", "sum") and rounds_each_step):
         return None
     chain, tensor = [], node.inputs[0]
@@ -51,10 +51,10 @@ def _is_needless(editor: Editor, reshape: Node) -> bool:
         if (reader.kind, reader.backend) != ("fully_connected", reshape.backend) or flat in reader.inputs[1:]:
             return False
         try:
-            kernel = editor.computation(replace(reader, inputs=(reshape.inputs[0], *reader.inputs[1:])))
+            computation = editor.computation(replace(reader, inputs=(reshape.inputs[0], *reader.inputs[1:])))
         except ValidationError:
             return False
-        return kernel.outputs[0].shape == editor.output_info(reader).shape
+        return computation.outputs[0].shape == editor.output_info(reader).shape
 
     keeps_quant = editor.input_info(reshape).quant == editor.output_info(reshape).quant
     return keeps_quant and not editor.is_output(flat) and all(map(flattens_alike, editor.readers(flat)))

@@ -9,7 +9,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.graph.rewrites.padding import is_quantized_nhwc_average
 from acl_jax.ops.convolution import Convolution
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.ops.pooling import Pooling
 from acl_jax.ops.weighted import WeightedLayer
 from acl_jax.quant.rounding import Rounding
@@ -42,7 +42,7 @@ def objection(node: Node, graph: Graph, rounding: Rounding) -> str | None:
 
 def _why_not_tensor(kind: str, info: TensorInfo) -> str | None:
     lacks_bfloat16 = info.dtype.name == "bfloat16" and kind not in _TAKE_BFLOAT16
-    if info.dtype == np.float64 or lacks_bfloat16 or (info.dtype in INTEGER_TYPES and kind in _NOT_QUANTIZED):
+    if info.dtype == np.float64 or lacks_bfloat16 or (info.dtype in EIGHT_BIT_TYPES and kind in _NOT_QUANTIZED):
         return f"ACL has no {kind} for {info.dtype}"
     most = 4 if kind in _AT_MOST_4_AXES else _MOST_AXES
     return f"ACL takes at most {most} axes, got {info.summary()}" if info.ndim > most else None
@@ -85,7 +85,7 @@ def _why_not_pool(layer: Pooling) -> str | None:
 
 
 def _why_not_function(function: Activation, output: TensorInfo) -> str | None:
-    if output.dtype not in INTEGER_TYPES:
+    if output.dtype not in EIGHT_BIT_TYPES:
         return None
     if function.name == "logistic":
         return _why_not_range("logistic", output, 1 / 256, 0)

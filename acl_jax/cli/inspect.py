@@ -84,10 +84,10 @@ def _methods(model: "Model") -> dict["Node | None", str | None]:
     from acl_jax.ops.acl_choice import acl_method
 
     program = model.compiled.program
-    nodes = zip(model.graph.nodes, program.kernels, program.methods, strict=True)
+    nodes = zip(model.graph.nodes, program.computations, program.methods, strict=True)
     return {
-        node: (kernel.layer and acl_method(kernel.layer)) if node.backend == "neon" else method
-        for node, kernel, method in nodes
+        node: (computation.layer and acl_method(computation.layer)) if node.backend == "neon" else method
+        for node, computation, method in nodes
     }
 
 

@@ -12,7 +12,7 @@ from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.limits import MAX_RANK
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 
 INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 
@@ -28,8 +28,8 @@ def require_type(name: str, info: TensorInfo, dtypes: Sequence[DTypeLike]) -> No
 
 def require_real(name: str, info: TensorInfo) -> None:
     """Raise unless the tensor stands for real numbers: floats, or 8-bit integers with one scale."""
-    require_type(name, info, FLOAT_TYPES + INTEGER_TYPES)
-    if info.dtype in INTEGER_TYPES:
+    require_type(name, info, FLOAT_TYPES + EIGHT_BIT_TYPES)
+    if info.dtype in EIGHT_BIT_TYPES:
         single_quant(name, info)
 
 
@@ -42,8 +42,8 @@ def single_quant(name: str, info: TensorInfo) -> Quantization:
 
 def require_number(name: str, info: TensorInfo) -> None:
     """Raise unless the tensor stands for real numbers or has an index type."""
-    require_type(name, info, FLOAT_TYPES + INTEGER_TYPES + INDEX_TYPES)
-    if info.dtype in INTEGER_TYPES:
+    require_type(name, info, FLOAT_TYPES + EIGHT_BIT_TYPES + INDEX_TYPES)
+    if info.dtype in EIGHT_BIT_TYPES:
         single_quant(name, info)
 
 

@@ -9,14 +9,13 @@ import jax
 import numpy as np
 from jax import lax
 
+from acl_jax.core.tensor import Array
 from acl_jax.graph.ir import Node
 from acl_jax.graph.opdef import Computation
 
-Array = jax.Array | np.ndarray
-
 
 def evaluate(
-    node: Node, computation: Computation, values: Mapping[int, Array], packed: object = None, *, samples: int = 1,
+    node: Node, computation: Computation, values: Mapping[int, Array], packed: object = None, samples: int = 1,
     sample_shapes: Mapping[int, tuple[int, ...]] = MappingProxyType({}),
 ) -> dict[int, Array]:  # fmt: skip
     """A node's outputs from the `values` of its inputs, of which the weights may have been `packed` already.

@@ -20,14 +20,16 @@ class GpuSegment:
     platform = "one_gpu"
 
     def __init__(
-        self, graph: Graph, kernels: Sequence[Computation], forms: Mapping[int, Form],
+        self, graph: Graph, computations: Sequence[Computation], forms: Mapping[int, Form],
         packed: Mapping[int, FusionWeights], *, wanted: Collection[int],
     ) -> None:  # fmt: skip
         self.positions = list(forms)
         self._forms = forms
         self._packed = {position: packed[position] for position in forms if position in packed}
         self._results = [graph.nodes[position].outputs[0] for position in forms]
-        activations = {position: graph.nodes[position].inputs[: kernels[position].activations] for position in forms}
+        activations = {
+            position: graph.nodes[position].inputs[: computations[position].activations] for position in forms
+        }
         self._reads = {position: [t for t in tensors if t is not None] for position, tensors in activations.items()}
         read = dict.fromkeys(tensor for tensors in self._reads.values() for tensor in tensors)
         self.inputs = [tensor for tensor in read if tensor not in self._results]

@@ -67,20 +67,20 @@ def describe_layers(
     """The records for these activations, by tensor, and these accumulators, by node."""
     values = {**program.graph.constants, **activations}
     return tuple(
-        _record(index, node, kernel, values, sums.get(index))
-        for index, (node, kernel) in enumerate(zip(program.graph.nodes, program.kernels, strict=True))
+        _record(index, node, computation, values, sums.get(index))
+        for index, (node, computation) in enumerate(zip(program.graph.nodes, program.computations, strict=True))
     )
 
 
-def weighted_layer(kernel: Computation) -> WeightedLayer | None:
-    return kernel.layer if isinstance(kernel.layer, WeightedLayer) else None
+def weighted_layer(computation: Computation) -> WeightedLayer | None:
+    return computation.layer if isinstance(computation.layer, WeightedLayer) else None
 
 
 def _accumulate(program: Program, activations: Mapping[int, Any]) -> dict[int, Any]:
     """A layer gives its accumulators when its output has no quantization."""
     graph, results = program.graph, {}
-    for index, (node, kernel) in enumerate(zip(graph.nodes, program.kernels, strict=True)):
-        if (layer := weighted_layer(kernel)) and layer.output_stage():
+    for index, (node, computation) in enumerate(zip(graph.nodes, program.computations, strict=True)):
+        if (layer := weighted_layer(computation)) and layer.output_stage():
             (output,) = node.outputs
             tensors = {**graph.tensors, output: replace(graph.tensors[output], dtype=np.dtype(np.int32), quant=None)}
             linear = replace(node, options={**node.options, "activation": None})
@@ -88,7 +88,9 @@ def _accumulate(program: Program, activations: Mapping[int, Any]) -> dict[int, A
     return results
 
 
-def _record(index: int, node: Node, kernel: Computation, values: Mapping[Any, Any], accumulator: Any) -> LayerRecord:
+def _record(
+    index: int, node: Node, computation: Computation, values: Mapping[Any, Any], accumulator: Any
+) -> LayerRecord:
     weights, bias = node.weights_and_bias
     operands = node.inputs if weights is None else node.inputs[:1]
     record = LayerRecord(
@@ -99,7 +101,7 @@ def _record(index: int, node: Node, kernel: Computation, values: Mapping[Any, An
         weights=values.get(weights),
         bias=values.get(bias),
     )
-    layer = weighted_layer(kernel)
+    layer = weighted_layer(computation)
     if not layer or not (stage := layer.output_stage()):
         return record
     multiplier, shift = (np.resize(part, layer.output_channels) for part in stage.fixed_point)

@@ -15,7 +15,8 @@ from acl_jax.codegen.host import host_target
 from acl_jax.core.host import Target
 from acl_jax.core.layout import joined_shape
 from acl_jax.core.primitives import by_platform
-from acl_jax.graph.evaluation import Array, evaluate, join_samples, pack_constants
+from acl_jax.core.tensor import Array
+from acl_jax.graph.evaluation import evaluate, join_samples, pack_constants
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.kernels.unfused import written_out
 from acl_jax.model.gpu_segments import GpuSegment
@@ -37,7 +38,7 @@ class Program:
         is_for_cpu = any(backend.platform == "cpu" for backend in self._backends)
         self.target = target or (host_target() if is_for_cpu else Target("cpu"))
         pairs = zip(self._backends, graph.nodes, strict=True)
-        self.kernels = [backend.computation(node, graph, rounding, self.target) for backend, node in pairs]
+        self.computations = [backend.computation(node, graph, rounding, self.target) for backend, node in pairs]
         self.per_sample = set(graph.inputs)
         for node in graph.nodes:
             if not self.per_sample.isdisjoint(node.inputs):
@@ -48,12 +49,12 @@ class Program:
 
     @cached_property
     def weights(self) -> Weights:
-        """The constants as the kernels want them, in NumPy."""
+        """The constants as the nodes want them, in NumPy."""
         constants, packed, read_as_is = self.graph.constants, {}, list(self.graph.outputs)
-        for position, (node, kernel) in enumerate(zip(self.graph.nodes, self.kernels, strict=True)):
-            if (weights := pack_constants(node, kernel, constants)) is not None:
+        for position, (node, computation) in enumerate(zip(self.graph.nodes, self.computations, strict=True)):
+            if (weights := pack_constants(node, computation, constants)) is not None:
                 packed[position] = weights
-            read_as_is += node.inputs if weights is None else node.inputs[: kernel.activations]
+            read_as_is += node.inputs if weights is None else node.inputs[: computation.activations]
         return {
             "packed": packed,
             "constants": {tensor: constants[tensor] for tensor in read_as_is if tensor in constants},
@@ -72,16 +73,16 @@ class Program:
     def forms(self) -> dict[int, Form]:
         """Those of the nodes that have generated kernels, by position. A layer needs constant weights."""
         forms = {}
-        for position, (node, kernel) in enumerate(zip(self.graph.nodes, self.kernels, strict=True)):
+        for position, (node, computation) in enumerate(zip(self.graph.nodes, self.computations, strict=True)):
             if not self.target.isa or self._backends[position].platform != "cpu":
                 continue
             is_ready = (
-                position in self.weights["packed"] if kernel.pack else not self.per_sample.isdisjoint(node.inputs)
+                position in self.weights["packed"] if computation.pack else not self.per_sample.isdisjoint(node.inputs)
             )
             if (
                 is_ready
                 and node.outputs[0] in self.per_sample
-                and (form := form_of(node, self.graph, kernel, self.rounding))
+                and (form := form_of(node, self.graph, computation, self.rounding))
             ):
                 forms[position] = form
         return forms
@@ -90,10 +91,10 @@ class Program:
     def _gpu_forms(self) -> dict[int, gpu_forms.Form]:
         return {
             position: form
-            for position, (node, kernel) in enumerate(zip(self.graph.nodes, self.kernels, strict=True))
-            if self.per_sample.issuperset(node.inputs[: kernel.activations])
-            and (not kernel.pack or position in self.weights["packed"])
-            and (form := gpu_forms.form_of(node, self.graph, kernel, self.rounding))
+            for position, (node, computation) in enumerate(zip(self.graph.nodes, self.computations, strict=True))
+            if self.per_sample.issuperset(node.inputs[: computation.activations])
+            and (not computation.pack or position in self.weights["packed"])
+            and (form := gpu_forms.form_of(node, self.graph, computation, self.rounding))
         }
 
     @cached_property
@@ -122,17 +123,19 @@ class Program:
 
     def _gpu_segments(self, wanted_after: Callable[[int], Collection[int]]) -> list[GpuSegment]:
         graph, packed, runs = self.graph, self.weights["packed"], _runs(self._gpu_forms)
-        return [GpuSegment(graph, self.kernels, run, packed, wanted=wanted_after(max(run))) for run in runs]
+        return [GpuSegment(graph, self.computations, run, packed, wanted=wanted_after(max(run))) for run in runs]
 
     @cached_property
     def is_one_segment(self) -> bool:
         """Whether one generated function gives all the outputs."""
-        return 0 < len(self.forms) == len(self.kernels) and set(self.graph.outputs) <= set(self.segments[0].outputs)
+        return 0 < len(self.forms) == len(self.computations) and set(self.graph.outputs) <= set(
+            self.segments[0].outputs
+        )
 
     @property
     def methods(self) -> list[str | None]:
         """Each node's; None for one that is no layer, and runs as JAX defines it."""
-        plans = enumerate(kernel.plan for kernel in self.kernels)
+        plans = enumerate(computation.plan for computation in self.computations)
         generated = {
             *self.forms,
             *self._gpu_forms,
@@ -167,7 +170,7 @@ class Program:
         values = {tensor: jnp.asarray(value) for tensor, value in weights["constants"].items()}
         values.update(zip(self.graph.inputs, inputs, strict=True))
         position = 0
-        while position < len(self.kernels):
+        while position < len(self.computations):
             if segment := starts.get(position):
                 values |= self._run_segment(segment, values, weights["packed"], samples)
             else:
@@ -204,11 +207,9 @@ class Program:
 
     def _run_nodes(self, positions: Iterable[int], values: dict[int, Any], packed: Any, samples: Any) -> None:
         for position in positions:
+            node, computation = self.graph.nodes[position], self.computations[position]
             with jax.named_scope(f"node_{position}"):
-                results = evaluate(
-                    self.graph.nodes[position], self.kernels[position], values, packed.get(position), samples=samples,
-                    sample_shapes=self._sample_shapes,
-                )  # fmt: skip
+                results = evaluate(node, computation, values, packed.get(position), samples, self._sample_shapes)
             for tensor, value in results.items():
                 # XLA would compute a tensor anew inside each of its readers.
                 values[tensor] = written_out(value) if tensor in self._shared else value
@@ -228,7 +229,7 @@ class Program:
         read = node.inputs if packed is None else node.inputs[: computation.activations]
         operands = {**values, **{tensor: jnp.asarray(value) for tensor, value in constants.items() if tensor in read}}
         samples = self.count_samples([values[tensor] for tensor in self.graph.inputs])
-        return evaluate(node, computation, operands, packed, samples=samples, sample_shapes=self._sample_shapes)
+        return evaluate(node, computation, operands, packed, samples, self._sample_shapes)
 
 
 def _runs(forms: Mapping[int, _T]) -> list[dict[int, _T]]:

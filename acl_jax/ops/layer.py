@@ -14,7 +14,7 @@ from acl_jax.core.tensor import Tensor, info_of
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.quant.rounding import Rounding
 
-INTEGER_TYPES = (np.dtype(np.int8), np.dtype(np.uint8))
+EIGHT_BIT_TYPES = (np.dtype(np.int8), np.dtype(np.uint8))
 FLOAT_TYPES = tuple(map(np.dtype, (np.float32, np.float16, jnp.bfloat16, np.float64)))
 
 
@@ -34,7 +34,7 @@ class Layer:
 
     @property
     def is_integer(self) -> bool:
-        return self.x.dtype in INTEGER_TYPES
+        return self.x.dtype in EIGHT_BIT_TYPES
 
     @property
     def accumulator_type(self) -> np.dtype:
@@ -91,7 +91,7 @@ def output_quant(out_quant: object, out: object, x: TensorInfo) -> Quantization 
         return None
     if not isinstance(quant, Quantization) or quant.axis is not None:
         raise ValidationError(f"out_quant must be a Quantization with one scale, got {quant!r}")
-    require(x.dtype in INTEGER_TYPES, f"out_quant is for int8 and uint8 layers, but x is {x.dtype}; leave it out")
+    require(x.dtype in EIGHT_BIT_TYPES, f"out_quant is for int8 and uint8 layers, but x is {x.dtype}; leave it out")
     require(x.quant, "out_quant needs the scale of x; pass x as Tensor(array, quant=Quantization(scale, zero_point))")
     try:
         quant.check_fits((), x.dtype)
@@ -103,7 +103,7 @@ def output_quant(out_quant: object, out: object, x: TensorInfo) -> Quantization 
 def activation_info(x: object) -> TensorInfo:
     """The description of a layer's input, of any rank."""
     info = info_of("x", x)
-    if info.dtype not in FLOAT_TYPES + INTEGER_TYPES:
+    if info.dtype not in FLOAT_TYPES + EIGHT_BIT_TYPES:
         raise ValidationError(f"x must be float32, float16, bfloat16, int8 or uint8, got {info.dtype}")
     if info.quant and info.quant.axis is not None:
         raise ValidationError(f"x must have one scale, got {info.quant}; only weights can have one for each channel")

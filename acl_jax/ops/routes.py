@@ -27,7 +27,7 @@ from acl_jax.kernels.unfused import unfused
 from acl_jax.ops import gradients
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.lax_call import LaxCall
-from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 from acl_jax.ops.methods.xla import OnLax
 from acl_jax.ops.plan import Plan
 from acl_jax.ops.select import select
@@ -76,7 +76,7 @@ def choose_route(call: LaxCall, target: Target) -> Route:
     if target == Target("cpu") and call.feature_group_count == 1 and not call.is_upsampled and _suits_lax(call):
         return Route("xla", reason=_LAX_IS_FASTEST)
     is_layer = call.rank in (1, 2) and call.batch_group_count == 1
-    if is_layer and call.lhs.dtype in INTEGER_TYPES and call.out.dtype.itemsize <= 4:
+    if is_layer and call.lhs.dtype in EIGHT_BIT_TYPES and call.out.dtype.itemsize <= 4:
         return _layer_route(call, call.lhs.dtype, target)  # Narrower sums are the low bits of int32 ones.
     if platform == "gpu":
         return Route("taps", partial(_by_taps, call))

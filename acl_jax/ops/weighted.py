@@ -16,7 +16,7 @@ from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor import info_of
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.kernels.gemm import signed_zero_point
-from acl_jax.ops.layer import INTEGER_TYPES, Layer, output_quant, placed_in
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, Layer, output_quant, placed_in
 from acl_jax.quant.fixed_point import NARROW
 from acl_jax.quant.output_stage import OutputStage, clamp_range
 from acl_jax.quant.rounding import Arithmetic, as_rounding
@@ -132,7 +132,7 @@ def weights_info(w: object, weights_layout: object, x: TensorInfo, default_layou
     require(info.ndim == len(resolved), f"w must have the {len(resolved)} axes {resolved}, got shape {info.shape}")
     require(info.size > 0, f"w must not be empty, got shape {info.shape}")
 
-    allowed = INTEGER_TYPES if x.dtype in INTEGER_TYPES else (x.dtype,)
+    allowed = EIGHT_BIT_TYPES if x.dtype in EIGHT_BIT_TYPES else (x.dtype,)
     require(info.dtype in allowed, f"w must be {' or '.join(map(str, allowed))} as x is {x.dtype}, got {info.dtype}")
     outputs = layouts.axis(resolved, "O")
     if info.quant and info.quant.axis is not None and info.quant.axis % info.ndim != outputs:
@@ -159,7 +159,7 @@ def weighted_fields(
     """Check the arguments that all weighted layers take, and give the fields of a `WeightedLayer`."""
     quant = output_quant(out_quant, out, x)
     function = as_activation(activation)
-    gives_accumulators = x.dtype in INTEGER_TYPES and quant is None
+    gives_accumulators = x.dtype in EIGHT_BIT_TYPES and quant is None
     _check_scales(w, function, quant, gives_accumulators)
     output = TensorInfo(output_shape, np.int32 if gives_accumulators else x.dtype, output_layout, quant)
     return {
@@ -187,7 +187,7 @@ def _bias_info(bias: object, x: TensorInfo, channels: int) -> TensorInfo | None:
     if bias is None:
         return None
     info = info_of("bias", bias)
-    dtype = np.dtype(np.int32) if x.dtype in INTEGER_TYPES else x.dtype
+    dtype = np.dtype(np.int32) if x.dtype in EIGHT_BIT_TYPES else x.dtype
     require(info.dtype == dtype, f"bias must be {dtype} as x is {x.dtype}, got {info.dtype}")
     require(
         info.shape == (channels,), f"bias must have shape ({channels},), one for each output channel; got {info.shape}"

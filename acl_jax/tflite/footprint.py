@@ -13,9 +13,9 @@ from acl_jax.graph.opdef import Computation
 from acl_jax.ops.pooling import Pooling
 
 
-def check_window(node: Node, kernel: Computation, operands: list[TensorInfo | None]) -> None:
+def check_window(node: Node, computation: Computation, operands: list[TensorInfo | None]) -> None:
     """For a node on channels-last operands, as a file's are."""
-    layer = kernel.layer
+    layer = computation.layer
     x, *parameters = operands
     if geometry := getattr(layer, "geometry", None):
         spans = geometry.spans

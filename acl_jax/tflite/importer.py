@@ -9,7 +9,7 @@ from acl_jax.graph.checks import INDEX_TYPES
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kinds import OPS
 from acl_jax.graph.opdef import Context
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.tflite.footprint import check_window
 from acl_jax.tflite.operators import OPERATORS
 from acl_jax.tflite.operators.operator import Operator
@@ -67,9 +67,9 @@ def _node(position: int, op: Operator) -> Node:
     try:
         inputs, options = (op.entry.translate or Operator.node)(op)
         infos = [None if index is None else tensors.infos[index] for index in inputs]
-        kernel = OPS[kind](Context(tensors.infos[record.outputs[0]].quant), *infos, **options)
-        op.require_outputs(len(kernel.outputs))
-        for index, result in zip(record.outputs, kernel.outputs, strict=True):
+        computation = OPS[kind](Context(tensors.infos[record.outputs[0]].quant), *infos, **options)
+        op.require_outputs(len(computation.outputs))
+        for index, result in zip(record.outputs, computation.outputs, strict=True):
             declared = tensors.infos[index].dtype
             require(declared == result.dtype, f"it gives {result.dtype}, but tensor {index} is {declared}")
     except ValidationError as error:
@@ -78,8 +78,8 @@ def _node(position: int, op: Operator) -> Node:
         raise
     op.require_no_more_inputs()
     node = Node(kind, f"{_name(record).lower()}_{position}", tuple(inputs), record.outputs, options)
-    check_window(node, kernel, infos)
-    tensors.write(node, kernel)
+    check_window(node, computation, infos)
+    tensors.write(node, computation)
     return node
 
 
@@ -88,7 +88,7 @@ def _oddity(op: Operator) -> str | None:
     inputs, outputs = ([op.tensors.infos[i] for i in side if i != -1] for side in (op.record.inputs, op.record.outputs))
     if any(info.size == 0 for info in inputs + outputs if info.dtype not in INDEX_TYPES or info.ndim > 1):
         return "an empty tensor"
-    eight_bit = [info for info in inputs + outputs if info.dtype in INTEGER_TYPES]
+    eight_bit = [info for info in inputs + outputs if info.dtype in EIGHT_BIT_TYPES]
     if len({info.dtype for info in eight_bit}) > 1:
         return "both int8 and uint8"
     if any(info.quant is None for info in eight_bit):

@@ -50,10 +50,10 @@ class Tensors:
             self.written.add(index)
         require(index in self.written, f"tensor {index} is read before it is written")
 
-    def write(self, node: Node, kernel: Computation) -> None:
+    def write(self, node: Node, computation: Computation) -> None:
         """Give a node's outputs their shapes. As in LiteRT, the operator decides them; the file's are only hints."""
         is_computable = all(index is None or self.is_known(index) for index in node.inputs)
-        for index, result in zip(node.outputs, kernel.outputs, strict=True):
+        for index, result in zip(node.outputs, computation.outputs, strict=True):
             declared = self.infos[index]
             require(index not in self.written, f"it writes tensor {index}, which already has a value")
             check_tensor_size(f"tensor {index}", result.shape, result.dtype.itemsize)
@@ -67,7 +67,7 @@ class Tensors:
             if node.kind == "shape" and node.inputs[0] is not None:
                 self._computed[index] = np.array(self.infos[node.inputs[0]].shape, result.dtype)
             elif is_computable:
-                self._computable[index] = node, kernel
+                self._computable[index] = node, computation
 
     def is_known(self, index: int) -> bool:
         return index in self.constants or index in self._computed or index in self._computable
@@ -79,14 +79,14 @@ class Tensors:
             if self._value(wanted := pending[-1]) is not None:
                 pending.pop()
                 continue
-            node, kernel = self._computable[wanted]
+            node, computation = self._computable[wanted]
             operands = [each for each in node.inputs if each is not None]
             if missing := [each for each in operands if self._value(each) is None]:
                 pending += missing
                 continue
             # A model may be loaded under a trace. With x64, sizes in int64 keep their value.
             with jax.ensure_compile_time_eval(), jax.enable_x64(True):
-                results = evaluate(node, kernel, {each: jnp.asarray(self._value(each)) for each in operands})
+                results = evaluate(node, computation, {each: jnp.asarray(self._value(each)) for each in operands})
                 self._computed |= {tensor: np.asarray(value) for tensor, value in results.items()}
         return np.asarray(self._value(index))
 

@@ -41,7 +41,7 @@ def write_dump(
                 if given < entry.values.size or not piece.first:
                     path, shape = draft / f"{entry.stem}.{extension}", batch.outline[entry.stem].values.shape
                     write_tensor(path, entry.values.ravel()[given:], shape, start + given)
-        layers = list(map(_describe_layer, graph.nodes, compiled.unoptimized.kernels, batch.records))
+        layers = list(map(_describe_layer, graph.nodes, compiled.unoptimized.computations, batch.records))
         tensors: dict[str, Any] = {}
         for stem, layer, part, tensor, values in batch.outline.values():
             file = {"file": f"{stem}.{extension}", "dtype": values.dtype.name, "shape": list(values.shape)}
@@ -93,16 +93,16 @@ def _describe_tensor(info: TensorInfo) -> dict[str, Any]:
     return {"name": info.name, "quantization": quantization}
 
 
-def _describe_layer(node: Node, kernel: Computation, record: LayerRecord) -> dict[str, Any]:
+def _describe_layer(node: Node, computation: Computation, record: LayerRecord) -> dict[str, Any]:
     options = {key: option for key, option in node.options.items() if key not in ("method", "precision")}
     options |= {key: as_activation(options[key]) for key in ("activation", "function") if key in options}
-    layer = kernel.layer
+    layer = computation.layer
     options |= {key: getattr(layer, key) for key in ("layout", "weights_layout") if hasattr(layer, key)}
     if (geometry := getattr(layer, "geometry", None)) and node.kind != "conv2d_transpose":
         options |= {"stride": geometry.stride, "dilation": geometry.dilation, "padding": geometry.padding}
     described = {"index": record.index, "kind": node.kind, "inputs": node.inputs, "outputs": node.outputs}
     described |= {"options": options, "files": []}
-    if (weighted := weighted_layer(kernel)) and record.clamp:
+    if (weighted := weighted_layer(computation)) and record.clamp:
         described |= {"arithmetic": weighted.arithmetic.name.lower(), "clamp": record.clamp}
         described |= {"multiplier": record.multiplier, "shift": record.shift}
     return {key: _plain(value) for key, value in described.items()}

@@ -12,12 +12,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.tensor import Array
 from acl_jax.model.inputs import checked_inputs, takes_any_batch
 from acl_jax.model.model import Model, require_model
 from acl_jax.workflows.predictions import count_classes, samples_in_file
 from acl_jax.workflows.processes import on_every_process
 
-Array = np.ndarray | jax.Array
 Inputs = Array | Sequence[Array]  # A sequence if the model has several.
 Labelled = tuple[Inputs, ArrayLike | Sequence[int]]
 

@@ -15,7 +15,7 @@ from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale, unary, xnnpack
 from acl_jax.kernels.rescale import Integers
 from acl_jax.kernels.softmax import quantized_log_softmax, quantized_softmax
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.rounding import Rounding
@@ -26,7 +26,7 @@ def activation(context: Context, x: TensorInfo, function: ActivationLike) -> Com
     """Apply an `acl.Activation`, or the one with this name."""
     require_real("x", x)
     output, apply = context.output(x), as_activation(function)
-    if x.dtype not in INTEGER_TYPES or not apply.bounds:
+    if x.dtype not in EIGHT_BIT_TYPES or not apply.bounds:
         return elementwise(context, x, apply, partial(_tabulate, apply, context.rounding, output.zero_point))
     before, after = single_quant("x", x), single_quant("the output", output)
     if context.rounding.name == "tflite_micro" and apply.name == "relu6":
@@ -72,7 +72,7 @@ def softmax(context: Context, x: TensorInfo, *, beta: float = 1.0) -> Computatio
     """softmax(beta * x) along the last axis. An 8-bit result counts 256ths above the type's minimum."""
     require_rows(x)
     beta = finite("beta", beta)
-    if x.dtype not in INTEGER_TYPES:
+    if x.dtype not in EIGHT_BIT_TYPES:
         return Computation((context.output(x),), partial(_float_softmax, beta=beta), batched=x.ndim > 1)
     require(beta > 0, f"beta must be positive for a quantized x, got {beta}")
     step = float(np.float32(beta)) * single_quant("x", x).scale
@@ -90,7 +90,7 @@ def _float_softmax(logits: jax.Array, beta: float) -> jax.Array:
 def log_softmax(context: Context, x: TensorInfo) -> Computation:
     """log(softmax(x)) along the last axis. An 8-bit result counts 16ths below the type's maximum."""
     require_rows(x)
-    if x.dtype not in INTEGER_TYPES:
+    if x.dtype not in EIGHT_BIT_TYPES:
         return Computation((context.output(x),), jax.nn.log_softmax, batched=x.ndim > 1)
     step = single_quant("x", x).scale
     output = output_at(Quantization(1 / 16, np.iinfo(x.dtype).max), context, x)

@@ -18,7 +18,7 @@ from acl_jax.graph.checks import INDEX_TYPES, broadcast_shape, require_number, r
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale, xnnpack
 from acl_jax.kernels.rescale import Integers
-from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 from acl_jax.quant.fixed_point import INT32_MAX, scale_by
 from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.plane import Plane
@@ -34,12 +34,12 @@ _arithmetic_op = partial(op, elementwise=True, absorbs_activation=True, clamps_f
 def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Computation:
     """activation(a + b)."""
     steps = _delegating(context, xnnpack.add_steps, partial(rescale.add_steps, twice=context.rounding.twice))
-    kernel = _arithmetic(context, a, b, operator.add, steps, activation)
-    out_quant = kernel.outputs[0].quant
-    if context.target is None or not (a.dtype in INTEGER_TYPES and a.quant and b.quant and out_quant):
-        return kernel
+    computation = _arithmetic(context, a, b, operator.add, steps, activation)
+    out_quant = computation.outputs[0].quant
+    if context.target is None or not (a.dtype in EIGHT_BIT_TYPES and a.quant and b.quant and out_quant):
+        return computation
     slopes = a.quant.scale / out_quant.scale, b.quant.scale / out_quant.scale
-    return replace(kernel, run=lambda x, y: (Plane.fit(kernel.run, slopes, a.dtype) or kernel.run)(x, y))
+    return replace(computation, run=lambda x, y: (Plane.fit(computation.run, slopes, a.dtype) or computation.run)(x, y))
 
 
 @_arithmetic_op(scales=Scales.OWN)
@@ -146,7 +146,7 @@ def _delegating(context: Context, as_xnnpack: Callable[..., Integers | None], ot
 
 
 def _on_stored_values(context: Context, a: TensorInfo, b: TensorInfo, function: _Binary) -> Computation:
-    require_type("a", a, FLOAT_TYPES + INTEGER_TYPES + INDEX_TYPES)
+    require_type("a", a, FLOAT_TYPES + EIGHT_BIT_TYPES + INDEX_TYPES)
     return Computation((broadcast_output(context, a, b),), function, batched=a.shape == b.shape)
 
 

@@ -11,7 +11,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import require_type
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import resize
-from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 
 
 def image_layout(x: TensorInfo) -> str:
@@ -27,8 +27,8 @@ def resize_bilinear(
 ) -> Computation:
     """Interpolate x [N, H, W, C] to [N, *size, C]."""
     require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers exclude each other")
-    require_type("x", x, FLOAT_TYPES + INTEGER_TYPES)
-    as_xnnpack = context.rounding.name == "xnnpack" and x.dtype in INTEGER_TYPES
+    require_type("x", x, FLOAT_TYPES + EIGHT_BIT_TYPES)
+    as_xnnpack = context.rounding.name == "xnnpack" and x.dtype in EIGHT_BIT_TYPES
     function = resize.resize_bilinear_as_xnnpack if as_xnnpack else resize.resize_bilinear
     return _resize(function, context, x, size, align_corners, half_pixel_centers)
 

@@ -20,7 +20,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.ops import functions
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.ops.plan import Plan
 from acl_jax.ops.pooling import Pooling
 from acl_jax.ops.select import select
@@ -73,19 +73,19 @@ def fully_connected(
     depth = w.shape[options.get("weights_layout") == "OI" or w.layout == "OI"] if w.ndim == 2 else 0
     straddles = depth and x.size % depth == 0 and all(math.prod(x.shape[i:]) != depth for i in range(x.ndim))
     rows = replace(x, shape=(x.size // depth, depth), layout=None) if straddles else x
-    kernel = _weighted(_plan(functions.fully_connected, context, rows, w, bias, **_full_precision(options)))
-    (output,) = kernel.outputs
+    computation = _weighted(_plan(functions.fully_connected, context, rows, w, bias, **_full_precision(options)))
+    (output,) = computation.outputs
     if flag("keepdims", keepdims) and x.ndim != 2:
         require(x.shape[-1:] == (depth,), f"with keepdims the last axis of x must hold {depth} inputs, got {x.shape}")
         output = replace(output, shape=(*x.shape[:-1], output.shape[-1]))
         return replace(
-            kernel,
+            computation,
             outputs=(output,),
-            run=lambda x, packed: kernel.run(x, packed).reshape(*x.shape[:-1], output.shape[-1]),
+            run=lambda x, packed: computation.run(x, packed).reshape(*x.shape[:-1], output.shape[-1]),
         )
     if straddles:
-        return replace(kernel, run=lambda x, packed: kernel.run(x.reshape(rows.shape), packed), batched=False)
-    return kernel
+        return replace(computation, run=lambda x, packed: computation.run(x.reshape(rows.shape), packed), batched=False)
+    return computation
 
 
 @op(
@@ -111,7 +111,7 @@ def pool2d(
         plan = replace(plan, layer=replace(plan.layer, padding_was_input=True))
     output, bounds = context.output(plan.output), as_activation(activation).bounds
     require(bounds, f"a pool's activation must be a ReLU, got {activation!r}")
-    quant = single_quant("the output", output) if activation is not None and output.dtype in INTEGER_TYPES else None
+    quant = single_quant("the output", output) if activation is not None and output.dtype in EIGHT_BIT_TYPES else None
 
     def run(x: jax.Array) -> jax.Array:
         pooled = plan.apply(x)

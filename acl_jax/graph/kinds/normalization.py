@@ -15,7 +15,7 @@ from acl_jax.graph.checks import finite, require_rows, require_type, single_quan
 from acl_jax.graph.kinds.activations import output_at
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale
-from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 from acl_jax.quant.output_stage import clamp_range
 
 _LEAST_LENGTH = 1e-6
@@ -60,7 +60,7 @@ def batch_norm(
 def l2_normalize(context: Context, x: TensorInfo) -> Computation:
     """Scale the last axis to length 1. An 8-bit result counts 128ths from the middle of the type's range."""
     require_rows(x)
-    if x.dtype not in INTEGER_TYPES:
+    if x.dtype not in EIGHT_BIT_TYPES:
         return Computation((context.output(x),), _unit_length, batched=x.ndim > 1)
     before, after = single_quant("x", x), Quantization(1 / 128, np.iinfo(x.dtype).min + 128)
 

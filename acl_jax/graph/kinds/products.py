@@ -16,7 +16,7 @@ from acl_jax.graph.checks import broadcast_shape, integers, require_real, requir
 from acl_jax.graph.kinds.layers import conv2d
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale
-from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.output_stage import clamp_range
 
@@ -52,7 +52,7 @@ def matmul(
     def computation(output: TensorInfo, run: Callable[..., rescale.Integers]) -> Computation:
         return Computation((output,), run, multiply_accumulates=output.size * depth)
 
-    if a.dtype not in INTEGER_TYPES:
+    if a.dtype not in EIGHT_BIT_TYPES:
         return computation(context.output(a, shape), product)
     if flag("accumulators", accumulators):  # LiteRT leaves the zero points in.
         require_type("a", a, (np.dtype(np.int8),))

@@ -20,7 +20,7 @@ from acl_jax.graph.opdef import Computation, Context, Scales, op, without_nan
 from acl_jax.kernels import rescale, xnnpack
 from acl_jax.kernels.rescale import Integers
 from acl_jax.kernels.unfused import written_out
-from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.output_stage import clamp_range
 
@@ -47,7 +47,7 @@ class _Reduction:
     def total(self, array: Integers) -> Integers:
         return array.sum(self.axes, dtype=array.dtype, keepdims=self.keepdims)
 
-    def kernel(self, run: _Function) -> Computation:
+    def computation(self, run: _Function) -> Computation:
         return Computation((self.output,), run, batched=self.x.ndim > 0 and 0 not in self.axes)
 
     def of_numbers(
@@ -55,8 +55,8 @@ class _Reduction:
     ) -> Computation:
         """`quantized` takes the input's steps, its quantization and the output's, and gives the output's steps."""
         require_number("x", self.x)
-        if self.x.dtype not in INTEGER_TYPES:
-            return self.kernel(plain)
+        if self.x.dtype not in EIGHT_BIT_TYPES:
+            return self.computation(plain)
         before, after = single_quant("x", self.x), single_quant("the output", self.output)
 
         def run(codes: jax.Array) -> Integers:
@@ -64,7 +64,7 @@ class _Reduction:
             steps = quantized(rescale.centred(codes, before), before, after)
             return rescale.stored(steps, after, clamp_range(None, after, codes.dtype), codes.dtype)
 
-        return self.kernel(run)
+        return self.computation(run)
 
 
 def _reduction(context: Context, x: TensorInfo, axes: object, keepdims: object) -> _Reduction:
@@ -145,7 +145,7 @@ def _extreme(find: Callable[..., jax.Array], best: float, over: _Reduction) -> C
             return jnp.where(jnp.isnan(array.ravel()[0]), jnp.nan, found)
         return jnp.where(found == -best, jnp.nan_to_num(found), found)
 
-    return over.kernel(run)
+    return over.computation(run)
 
 
 @op(scales=Scales.OWN)

@@ -18,7 +18,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import INDEX_TYPES, broadcast_shape, integers, require_addressable, require_type, single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels.rescale import rescale_in_float32
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES
 
 
 @op(runs_in_numpy=True, scales=Scales.KEPT)
@@ -88,7 +88,7 @@ def concatenate(context: Context, *parts: TensorInfo, axis: int) -> Computation:
     )
     rescalings = [
         (single_quant("each tensor", part), single_quant("the output", output))
-        if part.dtype in INTEGER_TYPES and part.quant != output.quant
+        if part.dtype in EIGHT_BIT_TYPES and part.quant != output.quant
         else None
         for part in parts
     ]

@@ -12,7 +12,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import INDEX_TYPES, require_number, require_real, require_type, single_quant
 from acl_jax.graph.opdef import Computation, Context, op
 from acl_jax.kernels import rescale, unary
-from acl_jax.ops.layer import FLOAT_TYPES, INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.table import apply_table
 
@@ -24,7 +24,7 @@ def elementwise(
     context: Context, x: TensorInfo, plain: Callable[[jax.Array], jax.Array], quantized: Formula
 ) -> Computation:
     output = context.output(x)
-    if x.dtype not in INTEGER_TYPES:
+    if x.dtype not in EIGHT_BIT_TYPES:
         return Computation((output,), plain, batched=True)
     before, after = single_quant("x", x), single_quant("the output", output)
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
+from acl_jax.core.tensor import Array
 from acl_jax.graph.editor import Editor, Substitution
-from acl_jax.graph.evaluation import Array, evaluate
+from acl_jax.graph.evaluation import evaluate
 from acl_jax.graph.ir import Node
 
 _SMALL_RESULT = 2**16  # Elements.

@@ -78,8 +78,8 @@ def _fixed_quant(output: TensorInfo, scale: float, zero_point: int) -> Quantizat
 
 
 def _node_table(x: TensorInfo, function: Activation, output: TensorInfo) -> np.ndarray:
-    kernel = OPS["activation"](Context(output.quant), replace(x, shape=(256,)), function=function)
-    return tabulate(kernel.run, x.dtype)
+    computation = OPS["activation"](Context(output.quant), replace(x, shape=(256,)), function=function)
+    return tabulate(computation.run, x.dtype)
 
 
 def _quantized(draft: Draft, x: Stored, function: Activation, output: TensorInfo, table: np.ndarray) -> Stored:

@@ -10,7 +10,7 @@ from acl_jax.core.activation import Activation
 from acl_jax.core.errors import UnsupportedError, ValidationError, require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kinds import OPS
-from acl_jax.ops.layer import INTEGER_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.tflite.records import OperatorRecord
 from acl_jax.tflite.schema import enum_names
 from acl_jax.tflite.tensors import Tensors
@@ -76,7 +76,7 @@ class Operator:
 
     def weights_for(self, x: int) -> int:
         """Input 1. In a dynamic-range model it is quantized and x is not, so it is dequantized here."""
-        is_hybrid = self.info(x).dtype == np.float32 and self.info(1).dtype in INTEGER_TYPES
+        is_hybrid = self.info(x).dtype == np.float32 and self.info(1).dtype in EIGHT_BIT_TYPES
         return self.tensors.dequantized(self._known(1)) if is_hybrid else self.input(1)
 
     def has(self, position: int) -> bool:
