@@ -38,8 +38,9 @@ def figures_in_each_cell(notebook):
     return [sum("image/png" in output.get("data", {}) for output in cell.outputs) for cell in code_cells(notebook)]
 
 
-def test_they_are_numbered():
-    assert [path.name.partition("_")[0] for path in NOTEBOOKS] == list("1234567")
+def test_they_are_numbered_without_gaps():
+    numbers = sorted(int(path.name.partition("_")[0]) for path in NOTEBOOKS)
+    assert numbers == list(range(1, max(numbers) + 1))
 
 
 @each_notebook
