@@ -2,6 +2,8 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
+from itertools import product
 
 import jax
 import numpy as np
@@ -11,6 +13,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 import acl_jax as acl
 from acl_jax.cli import inspect
 from acl_jax.codegen.gpu import handler, hardware, ptx
+from acl_jax.codegen.gpu.kernels.chain import Chain
 from acl_jax.codegen.gpu.kernels.pool import MaxPool, Mean
 from acl_jax.codegen.host import host_target
 from acl_jax.core.geometry import Geometry
@@ -84,6 +87,16 @@ def test_every_kernel_becomes_ptx(monkeypatch, tmp_path, architecture):
         if shutil.which("ptxas"):
             (tmp_path / "kernel.ptx").write_bytes(text)
             subprocess.run(["ptxas", "-O0", "-arch", architecture.processor, "kernel.ptx"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("architecture", hardware.ARCHITECTURES.values(), ids=hardware.ARCHITECTURES)
+@pytest.mark.parametrize("weight_range", [(-128, 127), (-200, 55), (-255, 255)])
+def test_dense_tiles_fit_in_shared_memory(architecture, weight_range):
+    [layer] = fused(EXPAND)[0].chain.layers
+    layer = replace(layer, architecture=architecture, weight_range=weight_range)
+    for inputs, outputs, batch in product((20, 64, 384, 2048), (8, 32, 64, 128, 1000), (1, 50, 5000)):
+        kernel = Chain((replace(layer, inputs=inputs, outputs=outputs),)).kernel(batch)
+        assert kernel.shared_bytes <= architecture.shared_bytes
 
 
 def test_the_plain_product_is_aligned_for_a_gpu():

@@ -29,9 +29,10 @@ def plan_convolution(layer: Layer, batch: int, residual: ResidualForm | None = N
     for rows, slab in [(64, widest), (32, widest), (32, min(widest, 32)), (16, min(widest, 32)), (16, 16)]:
         across = math.gcd(4, round_up(layer.outputs, widest) // slab)
         tiles = convolution.Tiles(rows, slab, 4 // across, across, depth, stages=3)
-        plan = Convolution(layer, tiles, batch=batch, residual=residual)
-        if plan.kernel().shared_bytes > layer.architecture.shared_bytes:
-            plan = replace(plan, tiles=replace(tiles, stages=2))
+        shallow = replace(tiles, depth=min(depth, 64))
+        choices = tiles, shallow, replace(shallow, stages=2)
+        plans = (Convolution(layer, choice, batch=batch, residual=residual) for choice in choices)
+        plan = next(plan for plan in plans if plan.kernel().shared_bytes <= layer.architecture.shared_bytes)
         if plan.kernel().blocks >= count_multiprocessors():
             return plan
     # With so few blocks the time goes in waiting for memory, so they fetch further ahead.
@@ -47,7 +48,8 @@ def plan_wgmma(layer: Layer, batch: int, residual: ResidualForm | None = None) -
         plan = WgmmaConvolution(layer, wgmma.Tiles(*size, depth=64, stages=2), batch=batch, residual=residual)
         if plan.blocks >= 0.7 * multiprocessors:
             break
-    resident = min(_TEAMS_THAT_FIT // plan.tiles.teams, ceil_div(plan.blocks, multiprocessors))
+    fit = _TEAMS_THAT_FIT + (layer.depth <= 64 and not residual)  # Such a team needs only 96 registers a thread.
+    resident = min(fit // plan.tiles.teams, ceil_div(plan.blocks, multiprocessors))
     plans = [replace(plan, tiles=tiles) for tiles in _pipelines(layer, replace(plan.tiles, resident=resident))]
     plan = next(plan for plan in plans if plan.shared_bytes <= _room(layer, resident))
     rounds = ceil_div(plan.tiles_down, max(resident * multiprocessors // plan.blocks_across, 1))
