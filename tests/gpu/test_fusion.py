@@ -93,6 +93,20 @@ def test_means_and_global_averages_have_a_kernel(device, dtype):
     assert net.model.compiled.program.methods == ["native"] * 3
 
 
+@pytest.mark.parametrize(("dtype", "activation"), [(np.int8, None), (np.uint8, "relu6")])
+def test_a_fused_add_is_right_for_every_pair_of_values(device, dtype, activation):
+    g, before = acl.GraphBuilder(), acl.Quantization(0.05, np.iinfo(dtype).min + 90)
+    x, other = (g.input(acl.TensorInfo((1, 32, 32, 64), dtype, "NHWC", q)) for q in (before, acl.Quantization(0.08, 7)))
+    identity = acl.Tensor(np.eye(64, dtype=dtype)[None, None], quant=acl.Quantization(1.0))
+    copied = g.conv2d(x, identity, out_quant=before)
+    graph = g.build(g.add(copied, other, activation=activation, out_quant=acl.Quantization(0.061, 20)))
+    pairs = np.indices((256, 256)).astype(dtype).reshape(2, 1, 32, 32, 64)
+    model = acl.Model(graph, backends=["gpu"])
+    assert [node.kind for node in model.graph.nodes] == ["fused_layers"]
+    expected = acl.Model(graph, backends=["reference"], optimize=False)(*pairs)
+    np.testing.assert_array_equal(model(*pairs), expected, strict=True)
+
+
 @pytest.mark.parametrize(("offset", "nodes"), [(128, [(2, False)]), (127, [None, (2, False)])])
 def test_only_a_conversion_that_changes_no_value_is_dropped(device, offset, nodes):
     net = Network((1, 6, 6, 8), np.uint8)

@@ -134,6 +134,13 @@ class Threads:
         products = self._join(a, types[0]).astype(np.int32) * self._join(b, types[1])
         return total + products.sum(axis=1, dtype=np.int32)
 
+    def dot_pair(self, halves, word, pair, total, dtype):
+        products = self._join([halves], np.int16).astype(np.int32) * self._join([word], dtype)[:, 2 * pair :][:, :2]
+        return total + products.sum(axis=1, dtype=np.int32)
+
+    def pack_halves(self, low, high, dtype):
+        return self.pack([low, high], np.dtype(f"{dtype.kind}2"))
+
     def larger_halves(self, a, b, dtype):
         return self._split(np.maximum(*(self._join([word], f"{dtype.kind}2") for word in (a, b))))[0]
 

@@ -200,6 +200,14 @@ class Thread:
         words = (word for pair in pairs for word in pair)
         return self._pure(f"{{ .reg .b32 t; mov.b32 t, $1; {steps} mov.b32 $0, t; }}", total, *words)
 
+    def dot_pair(self, halves: Integer, word: Integer, pair: int, total: Integer, dtype: np.dtype) -> Word:
+        """total + the dot product of two int16 with the first or the second pair of bytes of `word`."""
+        return self._pure(f"dp2a.{('lo', 'hi')[pair]}.s32.{_sign(dtype)}32 $0, $1, $2, $3;", halves, word, total)
+
+    def pack_halves(self, low: Integer, high: Integer, dtype: np.dtype) -> Word:
+        """Two values, saturated to 16 bits with the sign of `dtype`."""
+        return self._pure(f"cvt.pack.sat.{_sign(dtype)}16.s32 $0, $2, $1;", low, high)
+
     def larger_halves(self, a: Integer, b: Integer, dtype: np.dtype) -> Word:
         """The larger of each pair of 16-bit halves, which have the sign of `dtype`."""
         halves = (self._builder.value(f"bitcast {self._value(word)} to <2 x i16>", np.int16, 2) for word in (a, b))

@@ -75,7 +75,7 @@ class Epilogue:
         if self.zero_point is None:
             if self.rounds_by_sign:  # `_less_sign_bit`, knowing that it always borrows.
                 nudge = [thread.flip_if_negative(nudge[0], accumulator), nudge[1] + (accumulator >> 31)]
-            return clamped(thread, thread.scale_high(accumulator, multiplier, nudge, bits), self.clamp, self.dtype)
+            return _clamped(thread, thread.scale_high(accumulator, multiplier, nudge, bits), self.clamp, self.dtype)
         if self.arithmetic is Arithmetic.FLOAT32:
             steps = thread.scale_float32(accumulator, constants[0])
         elif self.arithmetic is Arithmetic.FLOAT64:
@@ -94,7 +94,7 @@ def _less_sign_bit(value: Sequence[Word], word: Word) -> list[Word]:
     return [low ^ (word & -(2**31)), high + ((word & (low ^ -1)) >> 31)]
 
 
-def clamped(thread: Thread, value: Word, clamp: tuple[int, int], dtype: np.dtype) -> Word:
+def _clamped(thread: Thread, value: Word, clamp: tuple[int, int], dtype: np.dtype) -> Word:
     """Apply the bounds that packing will not."""
     if clamp[0] > np.iinfo(dtype).min:
         value = thread.maximum(value, clamp[0])

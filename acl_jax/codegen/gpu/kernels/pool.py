@@ -44,7 +44,9 @@ class MaxPool:
     def __call__(self, thread: Thread, x: Pointer, out: Pointer) -> None:
         (rows, columns), piece = self.geometry.spans, piece_bytes(self.channels)
         size = self.batch * rows.output * columns.output * self.channels
-        offset = (thread.block * (WARP * _WARPS) + thread.index) * piece
+        # It starts at the end, where the cache still has what the kernel before wrote.
+        block = ceil_div(size // piece, WARP * _WARPS) - 1 - thread.block
+        offset = (block * (WARP * _WARPS) + thread.index) * piece
         pixel = thread.minimum(offset, size - 1) // self.channels
         line = pixel // columns.output
         first_row = line // rows.output * rows.size

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from acl_jax.codegen.gpu.kernels.epilogue import clamped
 from acl_jax.codegen.gpu.thread import Pointer, Thread, Word
 from acl_jax.quant.plane import Plane
 
 TERMS_BYTES = 16
+
+_BITS, _LOW_BITS = 23, 15  # Of the terms' fractions, and of their low parts.
 
 
 class ResidualForm(NamedTuple):
@@ -22,8 +23,12 @@ class ResidualForm(NamedTuple):
 
 
 def residual_terms(plane: Plane) -> NDArray[np.int32]:
-    """A kernel reads these as it runs, so that layers of the same shape share one compilation."""
-    return np.array([plane.a, plane.b, plane.c, plane.bits], np.int32)
+    """The low parts of a and b, their high parts, and the two parts of c. The parts of a and b each fit in int16.
+
+    A kernel reads these as it runs, so that layers of the same shape share one compilation.
+    """
+    high, low = np.divmod(np.array([plane.a, plane.b, plane.c], np.int64) << _BITS - plane.bits, 2**_LOW_BITS)
+    return np.array([low[0] + (low[1] << 16), high[0] % 2**16 + (high[1] << 16), low[2], high[2]], np.int32)
 
 
 @dataclass(frozen=True)
@@ -43,15 +48,19 @@ def combiner(thread: Thread, addend: Addend | None) -> Callable[[Sequence[Word],
     """A function from words of the layer's output and of the other tensor to words of the result."""
     if addend is None:
         return lambda owns, _: list(owns)
-    a, b, c, bits = thread.load(addend.terms, 4)
-    clamp, dtype = addend.form
+    low, high, low_constant, high_constant = thread.load(addend.terms, 4)
+    (least, most), dtype = addend.form
 
-    def byte(word: Word, index: int) -> Word:
-        # The units that multiply have less to do here than those that shift.
-        return thread.dot([(word, 1 << 8 * index)], 0, (dtype, dtype))
+    def total(pairs: Word, index: int) -> Word:
+        """With eight bits of fraction."""
+        carry = (thread.dot_pair(low, pairs, index, low_constant, dtype) >> _LOW_BITS) + high_constant
+        value = thread.dot_pair(high, pairs, index, carry, dtype)
+        value = thread.maximum(value, least << 8) if least > np.iinfo(dtype).min else value
+        return thread.minimum(value, most << 8) if most < np.iinfo(dtype).max else value
 
     def combine(own: Word, other: Word) -> Word:
-        totals = [byte(other, i) * b + (byte(own, i) * a + c) for i in range(4)]
-        return thread.pack([clamped(thread, total >> bits, clamp, dtype) for total in totals], dtype)
+        pairs = [thread.permute(own, other, picks) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
+        first, second = (thread.pack_halves(total(word, 0), total(word, 1), dtype) for word in pairs)
+        return thread.permute(first, second, (1, 3, 5, 7))
 
     return lambda owns, others: [combine(*pair) for pair in zip(owns, others, strict=True)]

@@ -170,6 +170,11 @@ class WgmmaConvolution(Plan):
 
         return thread.fold(self.steps, advance, [channels.bias[i // 2 % 2] for i in range(self.tiles.pixels // 2)])
 
+    def _first_pixel(self, tile: Word) -> Word:
+        """A layer that narrows its tensor starts at the end, where the cache still has what the last one wrote."""
+        is_backwards = self.layer.inputs > self.layer.outputs
+        return (self.tiles_down - 1 - tile if is_backwards else tile) * self.tiles.pixels
+
     def _stage(self, step: Integer) -> Integer:
         return step % self.tiles.stages * self.stage_bytes
 
@@ -182,7 +187,7 @@ class WgmmaConvolution(Plan):
     def _fetcher(self, thread: Thread, x: Pointer, parameters: Pointer, tile: Word) -> Callable[[Integer], None]:
         tiles, width = self.tiles, self.width
         gather = Gather(self.layer, self.batch, tiles.pixels, width, tiles.threads, pitch=width, swizzle=width)
-        fetch_panel = gather.fetcher(thread, x, parameters, tile * tiles.pixels)
+        fetch_panel = gather.fetcher(thread, x, parameters, self._first_pixel(tile))
 
         def fetch(step: Integer) -> None:
             for column in range(0, tiles.depth, width):
@@ -216,5 +221,5 @@ class WgmmaConvolution(Plan):
             row, exists = first + thread.index // lanes, first_channel + byte < outputs
             if first + WARP > tiles.pixels:
                 row, exists = row % tiles.pixels, exists & (row < tiles.pixels)
-            pixel, source = tile * tiles.pixels + row, self.results_start + row * pitch_for(tiles.channels) + byte
+            pixel, source = self._first_pixel(tile) + row, self.results_start + row * pitch_for(tiles.channels) + byte
             yield source, pixel * outputs + first_channel + byte, exists & (pixel < self.pixels)
