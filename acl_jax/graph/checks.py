@@ -26,9 +26,9 @@ def require_type(name: str, info: TensorInfo, dtypes: Sequence[DTypeLike]) -> No
         )
 
 
-def require_real(name: str, info: TensorInfo) -> None:
+def require_real(name: str, info: TensorInfo, *, or_else: Sequence[np.dtype] = ()) -> None:
     """Raise unless the tensor stands for real numbers: floats, or 8-bit integers with one scale."""
-    require_type(name, info, FLOAT_TYPES + EIGHT_BIT_TYPES)
+    require_type(name, info, (*FLOAT_TYPES, *EIGHT_BIT_TYPES, *or_else))
     if info.dtype in EIGHT_BIT_TYPES:
         single_quant(name, info)
 
@@ -38,13 +38,6 @@ def single_quant(name: str, info: TensorInfo) -> Quantization:
     if info.quant is None or info.quant.axis is not None:
         raise ValidationError(f"{name} is {info.dtype}, so it needs a quantization with one scale; got {info.quant}")
     return info.quant
-
-
-def require_number(name: str, info: TensorInfo) -> None:
-    """Raise unless the tensor stands for real numbers or has an index type."""
-    require_type(name, info, FLOAT_TYPES + EIGHT_BIT_TYPES + INDEX_TYPES)
-    if info.dtype in EIGHT_BIT_TYPES:
-        single_quant(name, info)
 
 
 def require_rows(x: TensorInfo) -> None:

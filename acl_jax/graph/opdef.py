@@ -57,7 +57,7 @@ class Computation:
 
     outputs: tuple[TensorInfo, ...]
     run: Callable[..., Any]
-    pack: Callable[..., Any] | None = None
+    pack: Callable[..., object] | None = None
     activations: int = 1
     batched: bool = False
     plan: Plan | None = None  # Of a layer.

@@ -1,6 +1,6 @@
 """The values of a model's tensors, by index or by name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -33,11 +33,11 @@ class Activations(Mapping[int, jax.Array]):
     def __repr__(self) -> str:
         return f"Activations(of {len(self)} tensors)"
 
-    def tree_flatten(self) -> tuple[list[Any], Graph]:
+    def tree_flatten(self) -> tuple[list[jax.Array], Graph]:
         return list(self._values.values()), self._graph
 
     @classmethod
-    def tree_unflatten(cls, graph: Graph, leaves: Any) -> "Activations":
+    def tree_unflatten(cls, graph: Graph, leaves: Sequence[jax.Array]) -> "Activations":
         return cls(graph, dict(zip(running_order(graph), leaves, strict=True)))
 
 

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +12,7 @@ from jax.extend.core import get_opaque_trace_state
 from acl_jax.backends.assignment import Optimization, backend_names, optimize_graph
 from acl_jax.codegen.host import host_target
 from acl_jax.core.host import Target
-from acl_jax.core.tensor import settled
+from acl_jax.core.tensor import Array, Operand, settled
 from acl_jax.graph.ir import Graph, Module
 from acl_jax.model import cpu, gpu
 from acl_jax.model.activations import Activations
@@ -60,26 +59,26 @@ class CompiledModule:
         self.outputs = tuple(source.tensors[tensor] for tensor in source.outputs)
         self.leaves, self.structure = jax.tree.flatten(self.program.weights)
         self.staged = self._staged(self.program)
-        self._shortcuts: dict[tuple[Any, ...], cpu.Runner] = {}
+        self._shortcuts: dict[tuple[object, ...], cpu.Runner] = {}
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[type, tuple[Module, Settings]]:
         """Executables and generated code belong to a process, so a copy is compiled anew."""
         return CompiledModule, (self.module, self.settings)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "CompiledModule":
+    def __deepcopy__(self, memo: dict[int, object]) -> "CompiledModule":
         return self
 
     def with_graph(self, graph: Graph) -> "CompiledModule":
         """Another graph, with the same settings and file."""
         return CompiledModule(replace(self.module, main=graph), self.settings)
 
-    def run(self, leaves: Sequence[Any], given: Sequence[Any]) -> tuple[Any, ...]:
+    def run(self, leaves: Sequence[Array], given: Sequence[Operand]) -> tuple[jax.Array, ...]:
         """Outside any trace the device's own runner does the work; it has options that a nested `jit` cannot."""
         claim_process()
         # Checking the inputs would take as long as a small model, so NumPy arrays of known types go straight on.
         types = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else None for x in given])
         if leaves is self.leaves and (shortcut := self._shortcuts.get(types)):
-            return shortcut(given)
+            return shortcut(given)  # type: ignore[arg-type]
         inputs = checked_inputs(given, self.inputs)
         if leaves is not self.leaves:
             results = self._with_weights(batch_sharding(inputs), jax.tree.unflatten(self.structure, leaves), *inputs)
@@ -92,11 +91,11 @@ class CompiledModule:
             return self.runner(inputs)
         return settled(results, inputs)
 
-    def own_leaves(self, leaves: Sequence[Any]) -> Sequence[Any]:
+    def own_leaves(self, leaves: Sequence[Array]) -> Sequence[Array]:
         """`self.leaves` if these are the same arrays, which then stay constants of the executables."""
         return self.leaves if all(map(operator.is_, leaves, self.leaves)) else leaves
 
-    def standalone(self, leaves: Sequence[Any], *, portable: bool) -> Callable[..., Any]:
+    def standalone(self, leaves: Sequence[Array], *, portable: bool) -> Callable[..., tuple[Array, ...]]:
         """A function of the batch's sharding and the inputs. A `portable` one is for JAX's own code alone."""
         if not (portable and leaves is self.leaves):
             return lambda sharding, *inputs: self.staged(sharding, jax.tree.unflatten(self.structure, leaves), *inputs)
@@ -111,15 +110,15 @@ class CompiledModule:
         run = gpu.GpuRunner(self.program) if on_gpu else lambda inputs: self._with_own_weights(None, *inputs)
         return lambda inputs: settled(run(inputs), inputs)
 
-    def _staged(self, program: Program) -> Callable[..., Any]:
+    def _staged(self, program: Program) -> Callable[..., tuple[Array, ...]]:
         return partial(run_staged, program, None if self.settings.backends[0] == "gpu" else cpu.tile_size(program))
 
     @cached_property
-    def _with_weights(self) -> Callable[..., tuple[Any, ...]]:
+    def _with_weights(self) -> Callable[..., tuple[jax.Array, ...]]:
         return jax.jit(self.staged, static_argnums=0)
 
     @cached_property
-    def _with_own_weights(self) -> Callable[..., tuple[Any, ...]]:
+    def _with_own_weights(self) -> Callable[..., tuple[jax.Array, ...]]:
         return jax.jit(self.standalone(self.leaves, portable=False), static_argnums=0)
 
     @cached_property
@@ -137,7 +136,7 @@ with jax.core.eval_context():
     _NOT_TRACING = get_opaque_trace_state()
 
 
-def _is_tracing(inputs: Sequence[Any]) -> bool:
+def _is_tracing(inputs: Sequence[Array]) -> bool:
     """The inputs can be concrete under a trace, if the traced function closes over them."""
     return any(isinstance(x, jax.core.Tracer) for x in inputs) or get_opaque_trace_state() != _NOT_TRACING
 
@@ -147,6 +146,6 @@ def _is_in_other_hands() -> bool:
     return not jax.sharding.get_abstract_mesh().empty or jax.config.jax_disable_jit  # type: ignore[attr-defined]
 
 
-def _is_distributed(x: Any) -> bool:
+def _is_distributed(x: Array) -> bool:
     """Whether `x` was placed by its owner, who will expect the results in the same place."""
     return isinstance(x, jax.Array) and x.committed and x.devices() != {jax.local_devices()[0]}

@@ -12,10 +12,10 @@ from jax.sharding import make_single_device_sharding
 from jaxlib import xla_client
 
 from acl_jax.core.layout import joined_shape
-from acl_jax.core.tensor import settled
+from acl_jax.core.tensor import Array, settled
 from acl_jax.model.program import Program
 
-Runner = Callable[[Sequence[Any]], tuple[jax.Array, ...]]
+Runner = Callable[[Sequence[Array]], tuple[jax.Array, ...]]
 
 # Tiles come in few sizes, since each size is a compilation.
 _TILE_SIZES = (1, 4, 16, 64, 256)
@@ -48,7 +48,7 @@ class GeneratedRunner:
         self._program = program
         self.for_samples = lru_cache(256)(self._bind)
 
-    def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
+    def __call__(self, inputs: Sequence[Array]) -> tuple[jax.Array, ...]:
         return self.for_samples(self._program.count_samples(inputs))(inputs)
 
     def _bind(self, samples: int) -> Runner:
@@ -61,7 +61,7 @@ class GeneratedRunner:
         if (segment.inputs, segment.outputs) == ([*graph.inputs], [*graph.outputs]):
             return lambda inputs: tuple(map(operator.call, adopters, function(inputs)))
 
-        def run(inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
+        def run(inputs: Sequence[Array]) -> tuple[jax.Array, ...]:
             outputs = function([inputs[index] for index in sources])
             return tuple(adopt(outputs[index]) for adopt, index in zip(adopters, results, strict=True))
 
@@ -69,13 +69,13 @@ class GeneratedRunner:
 
 
 class TiledRunner:
-    """Any other program is compiled for a few sizes of tile, and a batch goes through in those."""
+    """Array other program is compiled for a few sizes of tile, and a batch goes through in those."""
 
     def __init__(self, program: Program) -> None:
         self._program, self._tile = program, tile_size(program) or 1
         self._executable = jax.jit(partial(program.outputs, program.weights), compiler_options=_compiler_options())
 
-    def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
+    def __call__(self, inputs: Sequence[Array]) -> tuple[jax.Array, ...]:
         samples = self._program.count_samples(inputs)
         if samples <= 1:
             return settled(self._executable(*inputs), inputs)
@@ -120,7 +120,10 @@ def _largest_tile(limit: int) -> int:
 @cache
 def _compiler_options() -> dict[str, Any]:
     # That pass would drop our barriers before fusion, as JAX 0.10 does.
-    options: dict[str, Any] = {"xla_disable_hlo_passes": "cse_barrier_expander", "xla_cpu_prefer_vector_width": 512}
+    options: dict[str, Any] = {
+        "xla_disable_hlo_passes": "cse_barrier_expander",
+        "xla_cpu_prefer_vector_width": 512,
+    }
     try:
         jax.jit(lambda: ()).lower().compile(options)
     except jax.errors.JaxRuntimeError:  # They are only for speed, and a later XLA may not know them.

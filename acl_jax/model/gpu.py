@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from acl_jax.core.host import count_cores
+from acl_jax.core.tensor import Array
 from acl_jax.model.program import Program
 
 # Of working memory, for each element of a program's largest tensor. The plain forms keep int32 and im2col temporaries.
@@ -34,7 +34,7 @@ class GpuRunner:
         self._executable = jax.jit(partial(program.outputs, program.weights), compiler_options=_compiler_options())
         self._most_samples = _power_of_two_within(memory_bytes() // (_BYTES_AN_ELEMENT * program.largest_tensor))
 
-    def __call__(self, inputs: Sequence[Any]) -> tuple[jax.Array, ...]:
+    def __call__(self, inputs: Sequence[Array]) -> tuple[jax.Array, ...]:
         samples = self._program.count_samples(inputs)
         size = self._most_samples
         if samples > 1 and (host_bytes := sum(x.nbytes for x in inputs if isinstance(x, np.ndarray))):

@@ -10,8 +10,10 @@ import numpy as np
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.errors import ValidationError
-from acl_jax.core.tensor import Tensor, native
+from acl_jax.core.tensor import Operand, Tensor, native
 from acl_jax.core.tensor_info import TensorInfo
+
+Example = Operand | jax.ShapeDtypeStruct | TensorInfo  # An input, or only its shape and type.
 
 
 @cache
@@ -28,7 +30,7 @@ def claim_process() -> None:
         )
 
 
-def checked_inputs(given: Sequence[Any], expected: Sequence[TensorInfo]) -> list[Any]:
+def checked_inputs(given: Sequence[object], expected: Sequence[TensorInfo]) -> list[Any]:
     """The inputs as arrays. They may have any batch size, the same for all, if every batch in the file is 1."""
     claim_process()
     arrays = checked_examples(given, expected)
@@ -38,7 +40,7 @@ def checked_inputs(given: Sequence[Any], expected: Sequence[TensorInfo]) -> list
     return arrays
 
 
-def checked_examples(given: Sequence[Any], expected: Sequence[TensorInfo]) -> list[Any]:
+def checked_examples(given: Sequence[object], expected: Sequence[TensorInfo]) -> list[Any]:
     """The same, but an input may be only a shape and a type."""
     if len(given) != len(expected):
         wanted = ", ".join(info.summary() for info in expected)
@@ -55,7 +57,7 @@ def takes_any_batch(inputs: Sequence[TensorInfo]) -> bool:
     return bool(inputs) and all(info.shape[:1] == (1,) for info in inputs)
 
 
-def _checked(index: int, value: Any, info: TensorInfo, any_batch: bool) -> Any:
+def _checked(index: int, value: object, info: TensorInfo, any_batch: bool) -> Any:
     if isinstance(value, Tensor):
         if value.quant not in (None, info.quant):
             raise ValidationError(f"input {index} must have {info.quant}, got {value.quant}")

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 
+from acl_jax.core.tensor import Array
 from acl_jax.graph.ir import Node
 from acl_jax.graph.opdef import Computation
 from acl_jax.model.compiled import CompiledModule
@@ -28,17 +28,17 @@ class LayerRecord:
 
     index: int = field(metadata={"static": True})
     kind: str = field(metadata={"static": True})
-    inputs: tuple[Any, ...]
-    outputs: tuple[Any, ...]
-    weights: Any = None
-    bias: Any = None
-    accumulator: Any = None
-    multiplier: Any = None
-    shift: Any = None
+    inputs: tuple[Array, ...]
+    outputs: tuple[Array, ...]
+    weights: Array | None = None
+    bias: Array | None = None
+    accumulator: Array | None = None
+    multiplier: Array | None = None
+    shift: Array | None = None
     clamp: tuple[int, int] | None = field(default=None, metadata={"static": True})
 
     @property
-    def output(self) -> Any:
+    def output(self) -> Array:
         """The first output; few operators have more."""
         return self.outputs[0]
 
@@ -46,23 +46,23 @@ class LayerRecord:
         return f"LayerRecord({self.index}, {self.kind!r}, output={self.output.dtype}{list(self.output.shape)})"
 
 
-_executables: WeakKeyDictionary[CompiledModule, Callable[..., Any]] = WeakKeyDictionary()
+_executables: WeakKeyDictionary[CompiledModule, Callable[..., dict[int, Array]]] = WeakKeyDictionary()
 
 
-def layer_records(compiled: CompiledModule, inputs: Sequence[Any]) -> tuple[LayerRecord, ...]:
-    activations = dict(compiled.activations(*inputs))
+def layer_records(compiled: CompiledModule, inputs: Sequence[Array]) -> tuple[LayerRecord, ...]:
+    activations = compiled.activations(*inputs)
     return describe_layers(compiled.unoptimized, activations, accumulators(compiled, activations))
 
 
-def accumulators(compiled: CompiledModule, activations: dict[int, Any]) -> dict[int, Any]:
+def accumulators(compiled: CompiledModule, activations: Mapping[int, Array]) -> dict[int, Array]:
     """Those of each quantized layer when it reads these activations, by the node's index."""
     if compiled not in _executables:
         _executables[compiled] = jax.jit(partial(_accumulate, compiled.unoptimized))
-    return _executables[compiled](activations)
+    return _executables[compiled](dict(activations))
 
 
 def describe_layers(
-    program: Program, activations: Mapping[int, Any], sums: Mapping[int, Any]
+    program: Program, activations: Mapping[int, Array], sums: Mapping[int, Array]
 ) -> tuple[LayerRecord, ...]:
     """The records for these activations, by tensor, and these accumulators, by node."""
     values = {**program.graph.constants, **activations}
@@ -76,7 +76,7 @@ def weighted_layer(computation: Computation) -> WeightedLayer | None:
     return computation.layer if isinstance(computation.layer, WeightedLayer) else None
 
 
-def _accumulate(program: Program, activations: Mapping[int, Any]) -> dict[int, Any]:
+def _accumulate(program: Program, activations: Mapping[int, Array]) -> dict[int, Array]:
     """A layer gives its accumulators when its output has no quantization."""
     graph, results = program.graph, {}
     for index, (node, computation) in enumerate(zip(graph.nodes, program.computations, strict=True)):
@@ -89,17 +89,17 @@ def _accumulate(program: Program, activations: Mapping[int, Any]) -> dict[int, A
 
 
 def _record(
-    index: int, node: Node, computation: Computation, values: Mapping[Any, Any], accumulator: Any
+    index: int, node: Node, computation: Computation, values: Mapping[int, Array], accumulator: Array | None
 ) -> LayerRecord:
     weights, bias = node.weights_and_bias
     operands = node.inputs if weights is None else node.inputs[:1]
     record = LayerRecord(
         index,
         node.kind,
-        inputs=tuple(map(values.get, operands)),
+        inputs=tuple(values[tensor] for tensor in operands if tensor is not None),
         outputs=tuple(values[tensor] for tensor in node.outputs),
-        weights=values.get(weights),
-        bias=values.get(bias),
+        weights=None if weights is None else values[weights],
+        bias=None if bias is None else values[bias],
     )
     layer = weighted_layer(computation)
     if not layer or not (stage := layer.output_stage()):

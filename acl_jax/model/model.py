@@ -10,11 +10,11 @@ from acl_jax.backends.assignment import backend_names
 from acl_jax.core.arguments import flag, integer
 from acl_jax.core.display import html_table
 from acl_jax.core.errors import require
-from acl_jax.core.tensor import settled
+from acl_jax.core.tensor import Array, Operand, settled
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Module
 from acl_jax.model.compiled import CompiledModule, Settings
-from acl_jax.model.inputs import checked_examples, checked_inputs
+from acl_jax.model.inputs import Example, checked_examples, checked_inputs
 from acl_jax.model.layers import LayerRecord, layer_records
 from acl_jax.model.staged import batch_sharding
 from acl_jax.model.trainable import Trainable, trainable
@@ -57,7 +57,7 @@ class Model:
         settings = Settings(names, mode, flag("optimize", optimize), threads)
         # Internal: the rest of acl_jax finds the module as it was written here, and its programs.
         self.compiled = CompiledModule(graph if isinstance(graph, Module) else Module(graph), settings)
-        self._leaves: Sequence[Any] = self.compiled.leaves
+        self._leaves: Sequence[Array] = self.compiled.leaves
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -84,19 +84,19 @@ class Model:
         """The backends, in order of preference."""
         return self.compiled.settings.backends
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Operand) -> Any:
         """An array, or a tuple of them if the model has several outputs.
 
         If the file's batch is 1 the inputs may have any batch size, and the samples' results are joined along axis 0.
         """
         return _unwrapped(self.compiled.run(self._leaves, inputs))
 
-    def activations(self, *inputs: Any) -> Mapping[Any, jax.Array]:
+    def activations(self, *inputs: Operand) -> Mapping[Any, jax.Array]:
         """The value of every input and every operator's output, in running order, by tensor index or by name."""
         arrays = checked_inputs(inputs, self.inputs)
         return settled(self.compiled.activations(*arrays), arrays)
 
-    def layers(self, *inputs: Any) -> tuple[LayerRecord, ...]:
+    def layers(self, *inputs: Operand) -> tuple[LayerRecord, ...]:
         """A record for each operator, in running order: `index`, `kind`, `inputs` and `output`.
 
         Those that have them also give `weights`, `bias`, `accumulator`, `multiplier`, `shift` and `clamp`.
@@ -125,17 +125,17 @@ class Model:
         """
         return trainable(self.compiled, model_of, logits=flag("logits", logits))
 
-    def lower(self, *inputs: Any) -> jax.stages.Lowered:
+    def lower(self, *inputs: Example) -> jax.stages.Lowered:
         """The program for inputs like these arrays or `jax.ShapeDtypeStruct`s; by default, like the file's."""
         function, examples = self._standalone(inputs, portable=False)
         return function.lower(*examples)
 
-    def export(self, *inputs: Any, platforms: Sequence[str] | None = None) -> export.Exported:
+    def export(self, *inputs: Example, platforms: Sequence[str] | None = None) -> export.Exported:
         """`lower`, as an object that can be serialized, and run where there is JAX but not acl_jax."""
         function, examples = self._standalone(inputs, portable=True)
         return export.export(function, platforms=platforms)(*examples)
 
-    def _standalone(self, inputs: Sequence[Any], *, portable: bool) -> tuple[Any, list[Any]]:
+    def _standalone(self, inputs: Sequence[Example], *, portable: bool) -> tuple[jax.stages.Wrapped, list[Example]]:
         checked = checked_examples(inputs or self.inputs, self.inputs)
         examples = [
             jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) if isinstance(x, TensorInfo) else x
@@ -144,11 +144,11 @@ class Model:
         sharding, function = batch_sharding(examples), self.compiled.standalone(self._leaves, portable=portable)
         return jax.jit(lambda *arrays: _unwrapped(function(sharding, *arrays))), examples
 
-    def __getstate__(self) -> tuple[CompiledModule, Sequence[Any] | None]:
+    def __getstate__(self) -> tuple[CompiledModule, Sequence[Array] | None]:
         """Its own packed weights are left out, since another machine may pack them differently."""
         return self.compiled, None if self._leaves is self.compiled.leaves else self._leaves
 
-    def __setstate__(self, state: tuple[CompiledModule, Sequence[Any] | None]) -> None:
+    def __setstate__(self, state: tuple[CompiledModule, Sequence[Array] | None]) -> None:
         self.compiled, leaves = state
         self._leaves = self.compiled.leaves if leaves is None else leaves
 
@@ -162,11 +162,11 @@ class Model:
         rows = [(n.kind, graph.tensors[n.outputs[0]].summary(), n.backend, n.name) for n in graph.nodes]
         return html_table(repr(self), rows, ("kind", "output", "backend", "name"))
 
-    def tree_flatten(self) -> tuple[Sequence[Any], CompiledModule]:
+    def tree_flatten(self) -> tuple[Sequence[Array], CompiledModule]:
         return self._leaves, self.compiled
 
     @classmethod
-    def tree_unflatten(cls, compiled: CompiledModule, leaves: Sequence[Any]) -> "Model":
+    def tree_unflatten(cls, compiled: CompiledModule, leaves: Sequence[Array]) -> "Model":
         model = object.__new__(cls)
         model.compiled, model._leaves = compiled, compiled.own_leaves(leaves)
         return model
@@ -180,5 +180,5 @@ def require_model(model: object) -> None:
     require(isinstance(model, Model), f"model must be an acl.Model, got {type(model).__name__}")
 
 
-def _unwrapped(outputs: tuple[Any, ...]) -> Any:
+def _unwrapped(outputs: tuple[Array, ...]) -> Array | tuple[Array, ...]:
     return outputs[0] if len(outputs) == 1 else outputs

@@ -50,14 +50,15 @@ class Program:
     @cached_property
     def weights(self) -> Weights:
         """The constants as the nodes want them, in NumPy."""
-        constants, packed, read_as_is = self.graph.constants, {}, list(self.graph.outputs)
+        constants, packed = self.graph.constants, {}
+        read_as_is: list[int | None] = list(self.graph.outputs)
         for position, (node, computation) in enumerate(zip(self.graph.nodes, self.computations, strict=True)):
             if (weights := pack_constants(node, computation, constants)) is not None:
                 packed[position] = weights
             read_as_is += node.inputs if weights is None else node.inputs[: computation.activations]
         return {
             "packed": packed,
-            "constants": {tensor: constants[tensor] for tensor in read_as_is if tensor in constants},
+            "constants": {tensor: constants[tensor] for tensor in constants.keys() & read_as_is},
         }
 
     @cached_property
@@ -143,12 +144,12 @@ class Program:
         }
         return ["native" if at in generated else plan.method if plan else None for at, plan in plans]
 
-    def count_samples(self, inputs: Sequence[Any]) -> Any:
+    def count_samples(self, inputs: Sequence[Array]) -> int:
         """How many of the graph's inputs are joined in these."""
         shape = self.graph.tensors[self.graph.inputs[0]].shape if inputs else ()
         return inputs[0].shape[0] if shape[:1] == (1,) else 1
 
-    def outputs(self, weights: Weights, *inputs: Any) -> tuple[Any, ...]:
+    def outputs(self, weights: Weights, *inputs: Array) -> tuple[Array, ...]:
         """The graph's outputs. One that does not depend on the inputs is repeated for each sample."""
         values = self._evaluate([*self.segments, *self.gpu_segments], weights, inputs)
         samples = self.count_samples(inputs)
@@ -159,15 +160,15 @@ class Program:
             for tensor in self.graph.outputs
         )
 
-    def tensors(self, weights: Weights, *inputs: Any) -> dict[int, Any]:
+    def tensors(self, weights: Weights, *inputs: Array) -> dict[int, Array]:
         """Every tensor's value, except for constants that were packed."""
         return self._evaluate(self._revealing_segments, weights, inputs)
 
     def _evaluate(
-        self, segments: Sequence[Segment | GpuSegment], weights: Weights, inputs: Sequence[Any]
-    ) -> dict[int, Any]:
+        self, segments: Sequence[Segment | GpuSegment], weights: Weights, inputs: Sequence[Array]
+    ) -> dict[int, Array]:
         samples, starts = self.count_samples(inputs), {segment.positions[0]: segment for segment in segments}
-        values = {tensor: jnp.asarray(value) for tensor, value in weights["constants"].items()}
+        values: dict[int, Array] = {tensor: jnp.asarray(value) for tensor, value in weights["constants"].items()}
         values.update(zip(self.graph.inputs, inputs, strict=True))
         position = 0
         while position < len(self.computations):
@@ -179,8 +180,8 @@ class Program:
         return values
 
     def _run_segment(
-        self, segment: Segment | GpuSegment, values: Mapping[int, Any], packed: Any, samples: Any
-    ) -> dict[int, Any]:
+        self, segment: Segment | GpuSegment, values: Mapping[int, Array], packed: Mapping[int, Any], samples: int
+    ) -> dict[int, Array]:
         """As one call of generated code; or, wherever that cannot go, node by node."""
         count, infos = len(segment.inputs), self.graph.tensors
         types = [
@@ -190,12 +191,12 @@ class Program:
             for tensor in segment.outputs
         ]
 
-        def generated(*arrays: Any) -> list[Any]:
+        def generated(*arrays: jax.Array) -> list[jax.Array]:
             stacked = [x.reshape(samples, *infos[t].shape) for t, x in zip(segment.inputs, arrays, strict=False)]
             results = zip(segment.function(stacked, arrays[count:]), types, strict=True)
             return [result.reshape(like.shape).astype(like.dtype) for result, like in results]
 
-        def plain(*arrays: Any) -> list[Any]:
+        def plain(*arrays: jax.Array) -> list[jax.Array]:
             own_values, own_packed = segment.split_weights(arrays[count:])
             own_values.update(zip(segment.inputs, arrays, strict=False))
             self._run_nodes(segment.positions, own_values, own_packed, samples)
@@ -205,7 +206,9 @@ class Program:
         results = by_platform({segment.platform: generated, "default": plain}, *arrays, types=types) if types else []
         return dict(zip(segment.outputs, results, strict=True))
 
-    def _run_nodes(self, positions: Iterable[int], values: dict[int, Any], packed: Any, samples: Any) -> None:
+    def _run_nodes(
+        self, positions: Iterable[int], values: dict[int, Array], packed: Mapping[int, object], samples: int
+    ) -> None:
         for position in positions:
             node, computation = self.graph.nodes[position], self.computations[position]
             with jax.named_scope(f"node_{position}"):
@@ -224,7 +227,7 @@ class Program:
         """
         backend, stored = BACKENDS[node.backend or "reference"], self.graph.constants
         computation = backend.computation(node, scope or self.graph, rounding or self.rounding, self.target)
-        constants = {tensor: stored[tensor] for tensor in node.inputs if tensor in stored and tensor not in values}
+        constants = {tensor: stored[tensor] for tensor in stored.keys() & node.inputs if tensor not in values}
         packed = pack_constants(node, computation, constants)
         read = node.inputs if packed is None else node.inputs[: computation.activations]
         operands = {**values, **{tensor: jnp.asarray(value) for tensor, value in constants.items() if tensor in read}}

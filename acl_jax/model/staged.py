@@ -1,6 +1,6 @@
 """A program inside a larger one: under the caller's transformations, over a sharded batch, or for export."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,10 +8,11 @@ import jax
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
+from acl_jax.core.tensor import Array
 from acl_jax.model.program import Program, Weights
 
 
-def batch_sharding(inputs: Sequence[Any]) -> NamedSharding | None:
+def batch_sharding(inputs: Sequence[object]) -> NamedSharding | None:
     """How the batch is divided among devices, where that is known before compiling."""
     for x in inputs:
         sharding = jax.typeof(x).sharding if isinstance(x, jax.core.Tracer) else getattr(x, "sharding", None)
@@ -21,8 +22,8 @@ def batch_sharding(inputs: Sequence[Any]) -> NamedSharding | None:
 
 
 def run_staged(
-    program: Program, tile: int | None, sharding: NamedSharding | None, weights: Weights, *inputs: Any
-) -> Any:
+    program: Program, tile: int | None, sharding: NamedSharding | None, weights: Weights, *inputs: Array
+) -> tuple[Array, ...]:
     """The outputs, with `tile` samples at a time on each device. No device needs another's samples."""
     if sharding is None or program.count_samples(inputs) == 1:
         # The compiler may yet shard the batch, so tiles take their samples evenly from every device's share.
@@ -44,8 +45,8 @@ def run_staged(
     return on_each_device(weights, *inputs)
 
 
-def _in_tiles(program: Program, tile: int | None, devices: int, weights: Weights, *inputs: Any) -> Any:
-    run: Callable[..., Any] = partial(program.outputs, weights)
+def _in_tiles(program: Program, tile: int | None, devices: int, weights: Weights, *inputs: Array) -> tuple[Array, ...]:
+    run = partial(program.outputs, weights)
     samples = program.count_samples(inputs)
     if tile is None or not isinstance(samples, int) or samples <= tile:
         return run(*inputs)
@@ -53,10 +54,10 @@ def _in_tiles(program: Program, tile: int | None, devices: int, weights: Weights
     share = samples // devices
     steps = share // max(size for size in range(1, tile + 1) if share % size == 0)
 
-    def deal(x: Any) -> Any:
+    def deal(x: Any) -> jax.Array:
         return lax.collapse(x.reshape(devices, steps, -1, *x.shape[1:]).swapaxes(0, 1), 1, 3)
 
-    def gather(y: Any) -> Any:
+    def gather(y: jax.Array) -> jax.Array:
         y = y if y.ndim > 1 else y[:, None]
         return lax.collapse(y.reshape(steps, devices, y.shape[1] // devices, *y.shape[2:]).swapaxes(0, 1), 0, 3)
 

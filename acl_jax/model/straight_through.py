@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core.errors import ValidationError
+from acl_jax.core.tensor import Array
 from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
 from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.graph.kinds.layers import bias_quant
@@ -19,18 +19,18 @@ from acl_jax.model.program import Program
 
 
 class StraightThrough:
-    """A tensor has no slope where it saturates, unless it is one of the `unbounded`."""
+    """A tensor has no derivative where it saturates, unless it is one of the `unbounded`."""
 
     def __init__(self, program: Program, unbounded: Collection[int] = ()) -> None:
         self.program, self._unbounded = program, unbounded
         self.tensors = _with_bias_scales(program.graph)
         self._in_floats = replace(program.graph, tensors={t: _as_float(info) for t, info in self.tensors.items()})
 
-    def __call__(self, stored: Mapping[int, Any], latent: Mapping[int, Any]) -> dict[int, Any]:
-        """Each tensor's real value. `stored` has the inputs and any new constants, whose slopes are `latent`'s."""
+    def __call__(self, stored: Mapping[int, Array], latent: Mapping[int, Array]) -> dict[int, Array]:
+        """Each tensor's real value. `stored` has the inputs and any new constants, whose derivatives are `latent`'s."""
         exact = {tensor: lax.stop_gradient(value) for tensor, value in stored.items()}
         real = {tensor: self._real(tensor, value) for tensor, value in stored.items()}
-        real |= {tensor: _with_slope_of(real[tensor], value) for tensor, value in latent.items()}
+        real |= {tensor: _with_derivative_of(real[tensor], value) for tensor, value in latent.items()}
         for node, twin in zip(self.program.graph.nodes, self._twins, strict=True):
             for tensor in node.inputs:
                 if tensor is not None and tensor not in real:
@@ -41,22 +41,22 @@ class StraightThrough:
             real |= {tensor: self._real(tensor, value) for tensor, value in results.items()}
             for tensor, value in self._smooth(twin, real).items() if twin else ():
                 if is_real(self.tensors[tensor]):
-                    slope = value if tensor in self._unbounded else _saturated(value, self.tensors[tensor])
-                    real[tensor] = _with_slope_of(real[tensor], slope)
+                    smooth = value if tensor in self._unbounded else _saturated(value, self.tensors[tensor])
+                    real[tensor] = _with_derivative_of(real[tensor], smooth)
         return real
 
     def in_floats(self) -> Graph:
         """The network whose derivatives these are, if each node has a float form."""
-        constants = {tensor: self._real(tensor, value) for tensor, value in self.program.graph.constants.items()}
+        constants = {t: np.asarray(self._real(t, value)) for t, value in self.program.graph.constants.items()}
         return replace(self._in_floats, constants=constants, nodes=tuple(filter(None, self._twins)))
 
-    def _smooth(self, twin: Node, real: Mapping[int, Any]) -> dict[int, Any]:
+    def _smooth(self, twin: Node, real: Mapping[int, Array]) -> dict[int, Array]:
         """A convolution goes by way of `accelerate`, which has kernels for its gradients."""
         operands = {tensor: real[tensor] for tensor in (*self._in_floats.inputs, *twin.inputs) if tensor is not None}
         run = partial(self.program.rerun, twin, scope=self._in_floats)
         return accelerate(run)(operands) if twin.options.get("method") == "xla" else run(operands)
 
-    def _real(self, tensor: int, stored: Any) -> Any:
+    def _real(self, tensor: int, stored: Array) -> Array:
         return real_values(stored, self.tensors[tensor])
 
     @cached_property
@@ -99,8 +99,8 @@ def _with_bias_scales(graph: Graph) -> dict[int, TensorInfo]:
     return tensors
 
 
-def _saturated(value: Any, info: TensorInfo) -> Any:
-    """`value`, with no slope where it is beyond what the tensor can hold."""
+def _saturated(value: Array, info: TensorInfo) -> Array:
+    """`value`, with no derivative where it is beyond what the tensor can hold."""
     if not info.quant:
         return value
     scale, zero_point = info.quant.broadcast(value.ndim)
@@ -110,11 +110,11 @@ def _saturated(value: Any, info: TensorInfo) -> Any:
 
 
 @jax.custom_jvp
-def _with_slope_of(exact: Any, smooth: Any) -> Any:
+def _with_derivative_of(exact: Array, smooth: Array) -> Array:
     """`smooth + stop_gradient(exact - smooth)` would round, and so not be `exact`."""
     return exact
 
 
-@_with_slope_of.defjvp
-def _slope(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
-    return _with_slope_of(*primals), tangents[1]
+@_with_derivative_of.defjvp
+def _derivative(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return _with_derivative_of(*primals), tangents[1]

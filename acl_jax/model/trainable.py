@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,15 @@ from jax import lax
 from acl_jax.core import affine
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
-from acl_jax.core.tensor import settled
+from acl_jax.core.tensor import Array, Operand, settled
 from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
 from acl_jax.graph.ir import Node
 from acl_jax.model.compiled import CompiledModule
 from acl_jax.model.inputs import checked_inputs
 from acl_jax.model.straight_through import StraightThrough
+
+if TYPE_CHECKING:
+    from acl_jax.model.model import Model
 
 _RELABELLING = ("quantize", "dequantize", "reshape")
 # TFLite's int8 weights are symmetric, and a bias must leave room in int32 for the products.
@@ -31,14 +34,16 @@ class _Network:
 
     compiled: CompiledModule
     logits: bool
-    rebuild: Callable[[CompiledModule], Any] = field(compare=False)  # Makes a `Model`, whose module imports this one.
+    rebuild: Callable[[CompiledModule], "Model"] = field(
+        compare=False
+    )  # Makes a `Model`, whose module imports this one.
 
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return _Network, (self.compiled, self.logits, self.rebuild)
 
     @cached_property
     def function(self) -> StraightThrough:
-        """Outputs and logits keep their slope when they saturate, or a confidently wrong model could never learn."""
+        """Outputs and logits keep their derivative when they saturate, or a confidently wrong model could not learn."""
         outputs = self.compiled.source.outputs
         ends = {self._before(tensor, _RELABELLING) for tensor in (*outputs, *map(self._logits_of, outputs))}
         return StraightThrough(self.compiled.unoptimized, unbounded=ends)
@@ -64,7 +69,7 @@ class _Network:
     def initial(self, tensor: int) -> np.ndarray:
         return np.asarray(real_values(self.compiled.source.constants[tensor], self.function.tensors[tensor]))
 
-    def stored(self, tensor: int, real: Any) -> Any:
+    def stored(self, tensor: int, real: Array) -> Array:
         info, original = self.function.tensors[tensor], self.compiled.source.constants[tensor]
         return _moved(original, real - self.initial(tensor), info) if info.quant else real.astype(info.dtype)
 
@@ -72,7 +77,7 @@ class _Network:
         last = self._writers.get(self._before(output, _RELABELLING))
         return last.inputs[0] if last and last.kind in ("softmax", "argmax") and last.inputs[0] is not None else output
 
-    def _before(self, tensor: Any, kinds: tuple[str, ...]) -> Any:
+    def _before(self, tensor: Any, kinds: tuple[str, ...]) -> int:
         while tensor in self._writers and self._writers[tensor].kind in kinds:
             tensor = self._writers[tensor].inputs[0]
         return tensor
@@ -82,7 +87,7 @@ class _Network:
         return {tensor: node for node in self.compiled.source.nodes for tensor in node.outputs}
 
 
-def _moved(original: np.ndarray, change: Any, info: TensorInfo) -> Any:
+def _moved(original: np.ndarray, change: Array, info: TensorInfo) -> Array:
     """The stored values after a real `change`. Counting from the originals keeps biases that float32 cannot hold."""
     assert info.quant
     steps = affine.quantize(change, Quantization(info.quant.scales, 0, info.quant.axis), np.dtype(np.int32))
@@ -96,17 +101,17 @@ def _moved(original: np.ndarray, change: Any, info: TensorInfo) -> Any:
 class Trainable:
     """A callable pytree. `weights` and `biases` map a layer's index to float32 values, in the model's own layout."""
 
-    weights: dict[int, Any]
-    biases: dict[int, Any]
+    weights: dict[int, Array]
+    biases: dict[int, Array]
     _network: _Network = field(metadata={"static": True})
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Operand) -> Any:
         """The real values of what `self.freeze()(*inputs)` gives. Gradients pass straight through each rounding."""
         arrays = checked_inputs(inputs, self._network.compiled.inputs)
         outputs = settled(_forward(self, *arrays), arrays)
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def freeze(self) -> Any:
+    def freeze(self) -> "Model":
         """The `Model` with these weights and biases, rounded at the scales that it always had."""
         compiled = self._network.compiled
         for role, tensors in self._network.parameters.items():
@@ -120,7 +125,7 @@ class Trainable:
         return f"Trainable(weights of {len(self.weights)} layers, biases of {len(self.biases)})"
 
 
-def trainable(compiled: CompiledModule, rebuild: Callable[[CompiledModule], Any], *, logits: bool) -> Trainable:
+def trainable(compiled: CompiledModule, rebuild: Callable[[CompiledModule], "Model"], *, logits: bool) -> Trainable:
     network = _Network(compiled, logits, rebuild)
     require(network.parameters["weights"], "the model has no convolution or fully connected layer to train")
     weights, biases = (
@@ -130,7 +135,7 @@ def trainable(compiled: CompiledModule, rebuild: Callable[[CompiledModule], Any]
     return Trainable(weights, biases, network)
 
 
-def _latent(params: Trainable) -> dict[int, Any]:
+def _latent(params: Trainable) -> dict[int, jax.Array]:
     """The parameters by tensor index."""
     network, latent = params._network, {}
     for role, tensors in network.parameters.items():
@@ -142,13 +147,13 @@ def _latent(params: Trainable) -> dict[int, Any]:
 
 
 @jax.jit
-def _stored(params: Trainable) -> Mapping[int, Any]:
+def _stored(params: Trainable) -> Mapping[int, Array]:
     latent = lax.stop_gradient(_latent(params))
     return {tensor: params._network.stored(tensor, real) for tensor, real in latent.items()}
 
 
 @jax.jit
-def _forward(params: Trainable, *inputs: Any) -> tuple[Any, ...]:
+def _forward(params: Trainable, *inputs: Array) -> tuple[Array, ...]:
     network = params._network
     given = dict(zip(network.compiled.source.inputs, inputs, strict=True))
     real = network.function({**given, **_stored(params)}, _latent(params))

@@ -1,5 +1,6 @@
 """A tensor's buffer: its valid region, border and memory padding."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -17,7 +18,11 @@ _AXIS_NAMES = {"H": "height", "W": "width", "C": "channel", "I": "input channel"
 
 
 def describe(
-    tensor: Tensor | TensorInfo, *, border: PaddingSize | None = None, region: ValidRegion | None = None, at: Any = None
+    tensor: Tensor | TensorInfo,
+    *,
+    border: PaddingSize | None = None,
+    region: ValidRegion | None = None,
+    at: int | Sequence[int] | None = None,
 ) -> Page:
     info = tensor.info if isinstance(tensor, Tensor) else tensor
     border = NO_MEMORY_PADDING if border is None else border

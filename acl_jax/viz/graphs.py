@@ -1,8 +1,8 @@
 """A graph as it was written, beside the graph that runs."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
@@ -37,7 +37,7 @@ class _Box(NamedTuple):
     colour: str
 
 
-def describe(model: Model, *, at: Any = None) -> Page:
+def describe(model: Model, *, at: int | Sequence[int] | None = None) -> Page:
     record = model.compiled.optimization
     source, graph = record.source, record.graph
     (focus,) = checked_position(at, (len(source.nodes),))

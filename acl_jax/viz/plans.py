@@ -1,5 +1,6 @@
 """A plan's steps, above a picture of how its method reads the input."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -23,7 +24,7 @@ from acl_jax.viz.page import CHARACTER, FAINT_INK, GREY, NO_MARGINS, NORMAL, PAL
 _ARROW, _HEIGHT = 0.35, 0.85
 
 
-def describe(plan: Plan, x: Operand | None = None, *, at: Any = None) -> Page:
+def describe(plan: Plan, x: Operand | None = None, *, at: int | Sequence[int] | None = None) -> Page:
     layer = plan.layer
     title = f"{layer.name} by the method {plan.method!r}"
     notes = [f"Each step with its result. The workspace is {plan.workspace_bytes:,} bytes."]

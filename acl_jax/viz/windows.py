@@ -1,7 +1,6 @@
 """A window's iterations, and the footprint that they leave on each tensor."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from acl_jax.core.access import AccessPattern, update_window_and_padding
 from acl_jax.core.window import Dimension, Window
@@ -18,7 +17,7 @@ _FOOTPRINT_COLOURS = {
 }
 
 
-def describe(window: Window, *patterns: AccessPattern, at: Any = None) -> Page:
+def describe(window: Window, *patterns: AccessPattern, at: int | Sequence[int] | None = None) -> Page:
     update = update_window_and_padding(window, *patterns)
     count = window[0].iterations * window[1].iterations
     planes = "" if window.iterations == count else f" The {count:,} of one plane are drawn."

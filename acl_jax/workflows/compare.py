@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from acl_jax.core.arguments import flag
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.files import scratch_folder
-from acl_jax.core.tensor import Tensor
+from acl_jax.core.tensor import Array, Tensor
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.model.files import load
 from acl_jax.model.inputs import checked_inputs
@@ -29,7 +29,7 @@ from acl_jax.workflows.comparison import Comparison, LayerDifference
 from acl_jax.workflows.counterparts import Counterpart, Side
 from acl_jax.workflows.entries import Batch, Entry, Piece, entries
 
-Values = Mapping[int, ArrayLike]  # By tensor.
+Values = Mapping[int, Array]  # By tensor.
 
 
 def compare(
@@ -124,7 +124,7 @@ def _both_sides(model: Model, piece: Piece, other: _Other) -> _Both:
 def _entries(model: Model, values: Values, summed: Values | None) -> dict[str, Entry]:
     """The entries for these activations, with the accumulators of layers that read `summed`."""
     compiled = model.compiled
-    sums = {} if summed is None else accumulators(compiled, dict(summed))
+    sums = {} if summed is None else accumulators(compiled, summed)
     return {
         entry.stem: entry for entry in entries(compiled.source, describe_layers(compiled.unoptimized, values, sums))
     }
@@ -204,7 +204,7 @@ def _inputs(graph: Graph, values: Values) -> Values:
 
 def _run(program: Program, nodes: Sequence[Node], rounding: Rounding, inputs: Values, known: Values) -> Values:
     """Each node's outputs when it reads the `known` tensors in place of its own."""
-    results: dict[int, ArrayLike] = {}
+    results: dict[int, Array] = {}
     for node in nodes:
         results |= program.rerun(node, {**inputs, **results, **known}, rounding=rounding)
     return results

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jax.typing import ArrayLike
 
 from acl_jax.core.limits import MIB
+from acl_jax.core.tensor import Array
 from acl_jax.graph.ir import Graph
 from acl_jax.model.activations import running_order
 from acl_jax.model.layers import LayerRecord, describe_layers
@@ -87,7 +87,7 @@ def entries(graph: Graph, records: Sequence[LayerRecord]) -> Iterator[Entry]:
         prefix = f"op{record.index:03}_t{node.outputs[0]}"
         operands = list(zip(node.inputs, record.inputs, strict=False))
         parameters = list(zip(node.weights_and_bias, (record.weights, record.bias), strict=True))
-        files: list[tuple[str, str, int | None, ArrayLike | None]] = []
+        files: list[tuple[str, str, int | None, Array | None]] = []
         for position, (tensor, values) in enumerate(operands + parameters):
             if tensor in unread:
                 files.append((f"input_{unread.pop(tensor)}", "input", tensor, values))

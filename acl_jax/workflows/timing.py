@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -67,7 +66,7 @@ def _seconds_in_xla(model: Model, calls: int) -> dict[int, float]:
     return {position: total / calls / 1e9 for position, total in totals.items()}
 
 
-def profile(run: Callable[[], Any], calls: int) -> Counter[str]:
+def profile(run: Callable[[], object], calls: int) -> Counter[str]:
     """The nanoseconds that each compiled instruction takes in all, over this many calls after a first."""
     jax.block_until_ready(run())
     with tempfile.TemporaryDirectory() as folder:
@@ -100,13 +99,13 @@ def noise(infos: Sequence[TensorInfo], batch: int = 1) -> list[np.ndarray]:
     return [values(info) for info in infos]
 
 
-def _seconds(run: Callable[[], Any]) -> float:
+def _seconds(run: Callable[[], object]) -> float:
     start = time.perf_counter()
     jax.block_until_ready(run())
     return time.perf_counter() - start
 
 
-def median_seconds(run: Callable[[], Any], seconds: float) -> float:
+def median_seconds(run: Callable[[], object], seconds: float) -> float:
     """The median time of a call, over about `seconds` after a first call that may compile."""
     _seconds(run)
     end, times = time.perf_counter() + seconds, [_seconds(run)]

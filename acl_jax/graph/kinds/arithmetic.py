@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 from acl_jax.core.activation import Activation, ActivationLike, as_activation
 from acl_jax.core.errors import require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.checks import INDEX_TYPES, broadcast_shape, require_number, require_real, require_type, single_quant
+from acl_jax.graph.checks import INDEX_TYPES, broadcast_shape, require_real, require_type, single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale, xnnpack
 from acl_jax.kernels.rescale import Integers
@@ -158,7 +158,7 @@ def _arithmetic(
     quantized: _Formula,
     activation: ActivationLike = None,
 ) -> Computation:
-    require_number("a", a)
+    require_real("a", a, or_else=INDEX_TYPES)
     output, function, batched = broadcast_output(context, a, b), as_activation(activation), a.shape == b.shape
     if a.dtype in FLOAT_TYPES:
         return Computation((output,), lambda x, y: function(plain(x, y)), batched=batched)

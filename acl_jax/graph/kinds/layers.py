@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -34,7 +33,7 @@ _weighted_op = partial(op, weighted=True, clamps_floats=True, scales=Scales.OWN,
 
 @_weighted_op(layer_function=functions.conv2d, absorbs_activation=True)
 def conv2d(
-    context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
+    context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: object
 ) -> Computation:
     """`acl.conv2d`: x [N, H, W, C] and w [KH, KW, C / groups, O] give [N, OH, OW, O]."""
     return _weighted(_plan(functions.conv2d, context, x, w, bias, **_full_precision(options)))
@@ -42,7 +41,7 @@ def conv2d(
 
 @_weighted_op(layer_function=functions.depthwise_conv2d, absorbs_activation=True)
 def depthwise_conv2d(
-    context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
+    context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: object
 ) -> Computation:
     """`acl.depthwise_conv2d`: x [N, H, W, C] and w [KH, KW, 1, C * M] give [N, OH, OW, C * M]."""
     return _weighted(_plan(functions.depthwise_conv2d, context, x, w, bias, **_full_precision(options)))
@@ -50,7 +49,7 @@ def depthwise_conv2d(
 
 @_weighted_op(layer_function=functions.conv2d_transpose)
 def conv2d_transpose(
-    context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: Any
+    context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: object
 ) -> Computation:
     """`acl.conv2d_transpose`, the adjoint of `conv2d` with the same w, stride and padding."""
     return _weighted(_plan(functions.conv2d_transpose, context, x, w, bias, **_full_precision(options)))
@@ -64,7 +63,7 @@ def fully_connected(
     bias: TensorInfo | None = None,
     *,
     keepdims: bool = False,
-    **options: Any,
+    **options: object,
 ) -> Computation:
     """`acl.fully_connected`: x [N, K] and w [K, O] give [N, O]. With `keepdims`, x [..., K] gives [..., O].
 
@@ -102,7 +101,7 @@ def pool2d(
     activation: ActivationLike = None,
     requantize: bool = True,
     padding_was_input: bool = False,
-    **options: Any,
+    **options: object,
 ) -> Computation:
     """`acl.pool2d`: x [N, H, W, C] gives [N, OH, OW, C]. `activation` may be one of the ReLUs."""
     # Without `requantize`, stored values are pooled as they are whatever the output's quantization, as in LiteRT.
@@ -130,7 +129,7 @@ def bias_quant(x: Quantization, w: Quantization, channels: int) -> Quantization:
     return Quantization(np.resize(scales, channels), axis=0)
 
 
-def _plan(function: Callable[..., Any], context: Context, *operands: TensorInfo | None, **options: Any) -> Plan:
+def _plan(function: Callable[..., object], context: Context, *operands: TensorInfo | None, **options: object) -> Plan:
     layer, method = describe(
         function, *operands, out_quant=context.out_quant, rounding=context.rounding.name, **options
     )
@@ -156,6 +155,6 @@ def _weighted(plan: Plan) -> Computation:
     )
 
 
-def _full_precision(options: dict[str, Any]) -> dict[str, Any]:
+def _full_precision(options: dict[str, object]) -> dict[str, object]:
     """A GPU multiplies float32 with 10 bits of mantissa by default, which no other runtime of these models does."""
     return options | {"precision": options.get("precision") or "highest"}

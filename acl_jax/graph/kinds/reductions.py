@@ -15,7 +15,7 @@ from acl_jax.core.errors import require
 from acl_jax.core.primitives import wide
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.checks import INDEX_TYPES, distinct_axes, require_number, require_type, single_quant
+from acl_jax.graph.checks import INDEX_TYPES, distinct_axes, require_real, require_type, single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op, without_nan
 from acl_jax.kernels import rescale, xnnpack
 from acl_jax.kernels.rescale import Integers
@@ -54,7 +54,7 @@ class _Reduction:
         self, plain: _Function, quantized: Callable[[Integers, Quantization, Quantization], Integers]
     ) -> Computation:
         """`quantized` takes the input's steps, its quantization and the output's, and gives the output's steps."""
-        require_number("x", self.x)
+        require_real("x", self.x, or_else=INDEX_TYPES)
         if self.x.dtype not in EIGHT_BIT_TYPES:
             return self.computation(plain)
         before, after = single_quant("x", self.x), single_quant("the output", self.output)

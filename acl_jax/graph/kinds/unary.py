@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.checks import INDEX_TYPES, require_number, require_real, require_type, single_quant
+from acl_jax.graph.checks import INDEX_TYPES, require_real, require_type, single_quant
 from acl_jax.graph.opdef import Computation, Context, op
 from acl_jax.kernels import rescale, unary
 from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
@@ -38,7 +38,7 @@ def elementwise(
 @op(elementwise=True, takes_out_quant=True)
 def abs_(context: Context, x: TensorInfo) -> Computation:
     """The absolute value."""
-    require_number("x", x)
+    require_real("x", x, or_else=INDEX_TYPES)
     return elementwise(context, x, jnp.abs, partial(unary.leaky_relu, slope=-1, rounding=context.rounding))
 
 
