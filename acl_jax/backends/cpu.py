@@ -6,7 +6,7 @@ that is left to JAX. A function of 8-bit values is tabulated from the node's own
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -50,6 +50,7 @@ Describe = Callable[[Planner, Sequence[Operand], Operand], None]
 class Form:
     describe: Describe | None  # None if the output is the input's own bytes.
     layer: Layer | None = None  # Of a node that is no more than this, and so can be joined with its neighbours.
+    gated: Describe | None = None  # Of a node of x and of a function of x, just before it: both nodes, from x alone.
 
 
 @dataclass(frozen=True)
@@ -93,14 +94,16 @@ class _Site:
             return np.asarray(computation_of(self.node, self.graph, self.rounding).run(*codes))
 
 
-def form_of(node: Node, graph: Graph, computation: Computation, rounding: Rounding) -> Form | None:
+def form_of(node: Node, graph: Graph, computation: Computation, rounding: Rounding, before: Node | None) -> Form | None:
+    """`before` is the node that runs just before this one."""
     site = _Site(node, graph, computation, rounding)
     if site.x.dtype not in _TYPES or not all(info.size for info in (*site.inputs, site.output)):
         return None
     if node.op.weighted:
         return _layer(site)
     if node.op.elementwise and site.output.dtype in _TYPES:
-        return _unary(site) if len(node.inputs) == 1 else _binary(site)
+        form = _unary(site) if len(node.inputs) == 1 else _binary(site)
+        return replace(form, gated=_gated(site, before)) if form and before else form
     return _FORMS[node.kind](site) if node.kind in _FORMS else None
 
 
@@ -130,7 +133,9 @@ def _activation(function: Activation, dtype: np.dtype, define: Callable[[np.ndar
         return _table(define, dtype, 1)
     if function.bounds:
         return _formula("clamp", function.bounds)
-    if function.name in ("hard_swish", "logistic", "leaky_relu", "swish"):
+    if function.name == "swish":
+        return _formula("swish", [function.a or 0, *UNBOUNDED])
+    if function.name in ("hard_swish", "logistic", "leaky_relu"):
         return _formula(function.name, [] if function.a is None else [function.a])
     return None
 
@@ -184,6 +189,23 @@ def _binary(site: _Site) -> Form | None:
         return _table(site.define, a.dtype, 2)
 
     return Form(lambda *arguments: describe()(*arguments))
+
+
+def _gated(site: _Site, gate: Node) -> Describe | None:
+    """A swish, for one, is stored as a LOGISTIC and a MUL."""
+    operands = site.node.inputs
+    if not (gate.op.elementwise and len(gate.inputs) == 1 and {*operands} == {*gate.inputs, *gate.outputs}):
+        return None
+    if site.x.dtype == np.float32:
+        is_swish = site.node.kind == "mul" and gate.kind == "activation" and site.bounds() == site.limits
+        is_swish = is_swish and as_activation(gate.options["function"]) == Activation("logistic")
+        return _formula("swish", [1, *site.limits]) if is_swish else None
+
+    def both(codes: np.ndarray) -> np.ndarray:
+        gates = replace(site, node=gate).define(codes)
+        return site.define(*(codes if tensor in gate.inputs else gates for tensor in operands))
+
+    return _table(both, site.x.dtype, 1)
 
 
 def _pool(site: _Site) -> Form | None:

@@ -77,14 +77,10 @@ class Program:
         for position, (node, computation) in enumerate(zip(self.graph.nodes, self.computations, strict=True)):
             if not self.target.isa or self._backends[position].platform != "cpu":
                 continue
-            is_ready = (
-                position in self.weights["packed"] if computation.pack else not self.per_sample.isdisjoint(node.inputs)
-            )
-            if (
-                is_ready
-                and node.outputs[0] in self.per_sample
-                and (form := form_of(node, self.graph, computation, self.rounding))
-            ):
+            if node.outputs[0] not in self.per_sample or (computation.pack and position not in self.weights["packed"]):
+                continue
+            before = self.graph.nodes[position - 1] if position - 1 in forms else None
+            if form := form_of(node, self.graph, computation, self.rounding, before):
                 forms[position] = form
         return forms
 

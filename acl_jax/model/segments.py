@@ -92,10 +92,10 @@ class Segment:
             if form.layer:
                 members = [(layer, Weights(*packed[at]), at) for at in chain if (layer := self._forms[at].layer)]
                 schedule_chain(plan, members, place(self._operands[chain[0]][0]), place(result))
-            elif form.describe:
+            elif describe := (self._forms[chain[-1]].gated if len(chain) > 1 else form.describe):
                 out = operand(result)
                 operands = [operand(tensor, len(out.shape) - 1) for tensor in self._operands[chain[0]]]
-                form.describe(plan, operands + [Operand(at, (), out.dtype) for at in packed.get(chain[0], ())], out)
+                describe(plan, operands + [Operand(at, (), out.dtype) for at in packed.get(chain[0], ())], out)
         for tensor, address in zip(self.outputs, outputs, strict=True):
             if place(tensor) != address:  # It is a reshaped input, or another output.
                 size = self._type(tensor).size
@@ -111,18 +111,13 @@ class Segment:
         return owners
 
     def _chains(self) -> list[list[int]]:
-        """The nodes in order, with plain layers grouped where each is the only reader of the one before."""
+        """The nodes in order. One that alone reads the one before joins it, if the two can run as one."""
         chains: list[list[int]] = []
         for position, form in self._forms.items():
-            source, before = self._operands[position][0], chains[-1][-1] if chains else None
-            is_private = self._readers[source] == 1 and source not in self.outputs
-            if (
-                form.layer
-                and is_private
-                and before is not None
-                and self._forms[before].layer
-                and self._results[before] == source
-            ):
+            before, between = self._forms.get(position - 1), self._results.get(position - 1, -1)
+            is_private = self._readers[between] == self._operands[position].count(between) == 1
+            is_private &= between not in self.outputs
+            if before and is_private and (form.gated or (form.layer and before.layer)):
                 chains[-1].append(position)
             else:
                 chains.append([position])

@@ -8,7 +8,6 @@ import pytest
 import acl_jax as acl
 from acl_jax.cli import cache
 from acl_jax.core.host import cache_folder
-from tests.support.classifiers import image_classifier
 from tests.support.commands import acl_jax, finish, start
 
 # Past this size no file can grow, which is how a full disk looks to the process.
@@ -19,7 +18,9 @@ FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 10
 def run_quietly(tmp_path_factory):
     """Runs a model in a process of its own, and checks that it says what it does without a cache and no more."""
     folder = tmp_path_factory.mktemp("job")
-    acl.save(image_classifier(), folder / "model.tflite")
+    g = acl.GraphBuilder()
+    x = g.input(acl.TensorInfo((1, 8, 8, 3), np.int8, "NHWC", acl.Quantization(1 / 128)))
+    acl.save(acl.Model(g.build(g.max(g.add(x, x), (1, 2)))), folder / "model.tflite")  # One generated, and one in JAX.
     np.save(folder / "x.npy", np.random.default_rng(0).integers(-128, 128, (65, 8, 8, 3), dtype=np.int8))
     np.save(folder / "one.npy", np.zeros((8, 8, 3), np.int8))  # After a full batch, so it has a program of its own.
     arguments = ["run", folder / "model.tflite", folder / "x.npy", folder / "one.npy"]

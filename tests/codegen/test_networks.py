@@ -26,6 +26,9 @@ class Network:
         zero_point = np.iinfo(self.dtype).min + int(self.rng.integers(100, 150))
         return {"out_quant": acl.Quantization(scale * self.rng.uniform(0.8, 1.2), zero_point)}
 
+    def gate(self):
+        return {} if self.dtype.kind == "f" else {"out_quant": acl.Quantization(1 / 256, np.iinfo(self.dtype).min)}
+
     def weights(self, *shape):
         spread = np.prod(shape[:-1]) ** -0.5
         if self.dtype.kind == "f":
@@ -58,6 +61,7 @@ def others(dtype, channels=21):
     return g.build(
         g.mul(x, mean, **net.ending()),
         g.sub(mean, x, activation="relu", **net.ending()),
+        g.mul(g.activation(x, "logistic", **net.gate()), x, **net.ending()),
         g.activation(x, "hard_swish", **net.ending()),
         g.pool2d(x, "max", 3, stride=2, padding="SAME"),
         g.pool2d(x, "avg", (2, 3), stride=1, padding="SAME"),
@@ -101,7 +105,10 @@ def test_blocks_that_run_in_bands(isa, dtype, monkeypatch, tmp_path):
     ("isa", "channels"), [("portable", 3), ("avx2", 1), ("avx2", 31), ("avx2", 32), ("avx2", 33), ("avx512", 65)]
 )
 def test_the_other_operators(isa, channels, dtype, monkeypatch, tmp_path):
-    check(others(dtype, channels), target_for(isa, monkeypatch), run_guarded, tmp_path)
+    function = check(others(dtype, channels), target_for(isa, monkeypatch), run_guarded, tmp_path)
+    function.plan(plan := Planner(function.isa, 1, 1))
+    formulas = [getattr(phase.tasks[0][0].kernel, "formula", None) for phase in plan.phases]
+    assert formulas.count("mul" if dtype == np.float32 else "product") == 1  # The other joins its LOGISTIC.
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "leaky_relu": lambda x, slope: (x > 0).choose(x, x * slope),
     "hard_swish": lambda x: x * ((x + 3).clip(0, 6) * (1 / 6)),
     "logistic": _logistic,
-    "swish": lambda x, slope: x * _logistic(x * slope),
+    "swish": lambda x, slope, low, high: (x * _logistic(x * slope)).clip(low, high),
     "quantize": _quantize,
     "offset": lambda x, amount: x + amount,
     "plane": _plane,
@@ -124,8 +124,7 @@ def elementwise(
     """Add a phase. The operands have the rank of `out`, and broadcast to it."""
     *outer, (rows, row_steps), (length, steps) = _loops([*operands, out])
     is_table = formula == LOOK_UP
-    narrowest = min(tensor.dtype.itemsize for tensor in (*operands, out))
-    most = plan.isa.vector_bytes // narrowest
+    most = plan.isa.vector_bytes  # One vector of bytes, or four of floats, whose latencies then overlap.
     if is_table and (constants.nbytes > 256 or length < most):
         most = _SCALAR_LOOK_UPS
     shares_rows = rows >= 4 * plan.threads
@@ -133,6 +132,8 @@ def elementwise(
         math.prod(out.shape) * (1 if is_table and most == _SCALAR_LOOK_UPS else 3 / plan.isa.lanes)
     )
     width = min(1 << length.bit_length() - 1, most)
+    if out.dtype.kind == "f" and length % width and length < 4 * width:  # Stepping back would do much of it twice.
+        width = min(width, plan.isa.lanes)
     kernel = Map(
         plan.isa, formula, tuple(operand.dtype for operand in operands), tuple(map(bool, steps[:-1])),
         (constants.dtype, 0 if is_table else constants.size), out.dtype, width, stage.code if stage else None,
