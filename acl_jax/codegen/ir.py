@@ -279,6 +279,11 @@ class Builder:
     def store(self, address: Value, value: Number, *, at: Number = 0) -> None:
         self.emit(f"store {self.integer(value)}, {self.pointer(address, at)}, align 1")
 
+    def prefetch(self, address: Value) -> None:
+        """Ask for a line in the level 2 cache. It is only a hint, so the address may be any."""
+        self._declarations["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
+        self.emit(f"call void @llvm.prefetch.p0({self.pointer(address)}, i32 0, i32 2, i32 1)")
+
     def pointer(self, address: Value, at: Number = 0) -> str:
         pointer = self.value(f"inttoptr {address} to ptr", np.int64).name
         if isinstance(at, Value) or at:

@@ -22,6 +22,7 @@ _CHUNK_BYTES = 16 * 1024  # Of the pixels that meet each block of weights in tur
 _LEAST_PIXELS = 64  # That should use each weight after it has been fetched.
 _MOST_TILE_ROWS = 8  # Each needs a general register for its address.
 _FEW_PIXELS = 4
+_LARGE_WEIGHTS_BYTES, _MOST_FETCH_BOUND_PIXELS = 2**18, 800
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Gemm(Microkernel):
     vectors: int
     width: int  # The columns of a block that exist.
     stage: StageCode
+    fetches_ahead: bool  # Whether it fetches the next block of weights, a little in each step of this one.
 
     def emit(
         self, b: Builder, x: Value, row_offsets: Value, step_offsets: Value, w: Value, bias: Value, table: Value,
@@ -43,7 +45,8 @@ class Gemm(Microkernel):
         isa, dot = self.isa, self.dot
         weight_lanes = isa.lanes * dot.depth
         vector_bytes, word = weight_lanes * self.weight.itemsize, dot.operand if dot.depth == 1 else np.int32
-        last_step = step_offsets + steps * 8
+        last_step, step_bytes = step_offsets + steps * 8, self.vectors * vector_bytes
+        ahead, pace = b.variable(w), b.integer(step_bytes - 1) / (chunk / self.tile_rows).at_least(1) + 1
 
         def multiply(own_w: Value, own_bias: Value, row: Value, height: int) -> list[list[Value]]:
             starts = [b.load(own_bias, dot.sum, isa.lanes, at=v * isa.vector_bytes) for v in range(self.vectors)]
@@ -60,13 +63,17 @@ class Gemm(Microkernel):
                     operands = b.load(source, word, at=offset).splat(isa.lanes).view(dot.operand)
                     for total, factor in zip(row_sums, factors, strict=True):
                         total.set(isa.pin(isa.dot(total.get(), operands, factor)))
-                weights.add(self.vectors * vector_bytes)
+                if self.fetches_ahead:
+                    b.prefetch(ahead.get())
+                    ahead.add(pace)
+                weights.add(step_bytes)
                 step.add(8)
                 leave_if(step.get().equals(0))
             return [[total.get() for total in row_sums] for row_sums in sums]
 
         with b.loop(0, rows, chunk) as first, b.loop(first_block, end_block) as block:
-            own_w = w + block * steps * (self.vectors * vector_bytes)
+            own_w = w + block * steps * step_bytes
+            ahead.set(own_w + steps * step_bytes)
             own_bias = bias + block * (self.vectors * isa.vector_bytes)
             entries = self.stage.entries(isa, table, block * self.vectors)
             own_out = out + (block * self.width).at_most(columns - self.width) * self.stage.dtype.itemsize
@@ -132,7 +139,9 @@ class Dense(Layer):
         # With so few pixels the time goes in fetching weights, so it pays to widen them as they are used.
         weight = np.dtype(np.int8) if few_pixels and self.has_byte_weights else self.dot.weight
         width = min(columns, vectors * isa.lanes)
-        return Gemm(isa, self.dot, weight, tile_rows(vectors), vectors, width, self.stage.code)
+        is_large = self.steps * self.dot.depth * self.outputs * weight.itemsize >= _LARGE_WEIGHTS_BYTES
+        fetches_ahead = is_large and not few_pixels and prod(self.geometry.output) <= _MOST_FETCH_BOUND_PIXELS
+        return Gemm(isa, self.dot, weight, tile_rows(vectors), vectors, width, self.stage.code, fetches_ahead)
 
     @cached_property
     def run(self) -> int:
