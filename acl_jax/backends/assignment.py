@@ -74,7 +74,7 @@ def _specialize(editor: Editor, backend: Backend) -> None:
         for node in editor.nodes():
             if node.backend == backend.name and node in editor and (substitution := rule(editor, node)):
                 offer(rule.__name__, substitution)
-    if backend.fuse:
+    if backend.fuse and any(node.backend == backend.name for node in editor.nodes()):
         for substitution in backend.fuse(editor.graph(), editor.rounding):
             offer(backend.fuse.__name__, substitution)
 

@@ -1,1 +1,1 @@
-"""The immutable graph, its node kinds, its builder and its rewrites."""
+"""The immutable graph, its operators, its evaluator, its builder and its rewrites."""

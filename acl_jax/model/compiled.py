@@ -17,7 +17,8 @@ from acl_jax.graph.ir import Graph, Module
 from acl_jax.model import cpu, gpu
 from acl_jax.model.activations import Activations
 from acl_jax.model.inputs import checked_inputs, claim_process
-from acl_jax.model.program import Program, Weights
+from acl_jax.model.layers import accumulators
+from acl_jax.model.program import Program
 from acl_jax.model.staged import batch_sharding, run_staged
 from acl_jax.quant.rounding import Rounding
 
@@ -127,9 +128,12 @@ class CompiledModule:
 
     @cached_property
     def activations(self) -> Callable[..., Activations]:
-        program: Program = self.unoptimized
-        weights: Weights = program.weights
-        return jax.jit(lambda *inputs: Activations(self.source, program.tensors(weights, *inputs)))
+        run = partial(self.unoptimized.tensors, self.unoptimized.weights)
+        return jax.jit(lambda *inputs: Activations(self.source, run(*inputs)))
+
+    @cached_property
+    def accumulators(self) -> Callable[..., dict[int, Array]]:
+        return jax.jit(partial(accumulators, self.unoptimized))
 
 
 with jax.core.eval_context():

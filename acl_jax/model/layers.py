@@ -1,9 +1,7 @@
 """Everything that each operator reads, computes and writes: golden vectors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -11,7 +9,6 @@ import numpy as np
 from acl_jax.core.tensor import Array
 from acl_jax.graph.ir import Node
 from acl_jax.graph.opdef import Computation
-from acl_jax.model.compiled import CompiledModule
 from acl_jax.model.program import Program
 from acl_jax.ops.weighted import WeightedLayer
 
@@ -46,21 +43,6 @@ class LayerRecord:
         return f"LayerRecord({self.index}, {self.kind!r}, output={self.output.dtype}{list(self.output.shape)})"
 
 
-_executables: WeakKeyDictionary[CompiledModule, Callable[..., dict[int, Array]]] = WeakKeyDictionary()
-
-
-def layer_records(compiled: CompiledModule, inputs: Sequence[Array]) -> tuple[LayerRecord, ...]:
-    activations = compiled.activations(*inputs)
-    return describe_layers(compiled.unoptimized, activations, accumulators(compiled, activations))
-
-
-def accumulators(compiled: CompiledModule, activations: Mapping[int, Array]) -> dict[int, Array]:
-    """Those of each quantized layer when it reads these activations, by the node's index."""
-    if compiled not in _executables:
-        _executables[compiled] = jax.jit(partial(_accumulate, compiled.unoptimized))
-    return _executables[compiled](dict(activations))
-
-
 def describe_layers(
     program: Program, activations: Mapping[int, Array], sums: Mapping[int, Array]
 ) -> tuple[LayerRecord, ...]:
@@ -76,12 +58,12 @@ def weighted_layer(computation: Computation) -> WeightedLayer | None:
     return computation.layer if isinstance(computation.layer, WeightedLayer) else None
 
 
-def _accumulate(program: Program, activations: Mapping[int, Array]) -> dict[int, Array]:
-    """A layer gives its accumulators when its output has no quantization."""
+def accumulators(program: Program, activations: Mapping[int, Array]) -> dict[int, Array]:
+    """Those of each quantized layer when it reads these activations, by the node's index."""
     graph, results = program.graph, {}
     for index, (node, computation) in enumerate(zip(graph.nodes, program.computations, strict=True)):
         if (layer := weighted_layer(computation)) and layer.output_stage():
-            (output,) = node.outputs
+            (output,) = node.outputs  # A layer gives its accumulators when its output has no quantization.
             tensors = {**graph.tensors, output: replace(graph.tensors[output], dtype=np.dtype(np.int32), quant=None)}
             linear = replace(node, options={**node.options, "activation": None})
             results[index] = program.rerun(linear, activations, scope=replace(graph, tensors=tensors))[output]

@@ -15,7 +15,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Module
 from acl_jax.model.compiled import CompiledModule, Settings
 from acl_jax.model.inputs import Example, checked_examples, checked_inputs
-from acl_jax.model.layers import LayerRecord, layer_records
+from acl_jax.model.layers import LayerRecord, describe_layers
 from acl_jax.model.staged import batch_sharding
 from acl_jax.model.trainable import Trainable, trainable
 from acl_jax.quant.rounding import as_rounding
@@ -109,7 +109,8 @@ class Model:
         (34, 0.5, 17)
         """
         arrays = checked_inputs(inputs, self.inputs)
-        return settled(layer_records(self.compiled, arrays), arrays)
+        values = dict(self.compiled.activations(*arrays))
+        return settled(describe_layers(self.compiled.unoptimized, values, self.compiled.accumulators(values)), arrays)
 
     def trainable(self, logits: bool = False) -> Trainable:
         """The weights and biases as a callable pytree of float32, whose `freeze()` gives a `Model` again.

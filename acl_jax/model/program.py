@@ -56,10 +56,7 @@ class Program:
             if (weights := pack_constants(node, computation, constants)) is not None:
                 packed[position] = weights
             read_as_is += node.inputs if weights is None else node.inputs[: computation.activations]
-        return {
-            "packed": packed,
-            "constants": {tensor: constants[tensor] for tensor in constants.keys() & read_as_is},
-        }
+        return {"packed": packed, "constants": {tensor: constants[tensor] for tensor in constants.keys() & read_as_is}}
 
     @cached_property
     def largest_tensor(self) -> int:
@@ -125,19 +122,15 @@ class Program:
     @cached_property
     def is_one_segment(self) -> bool:
         """Whether one generated function gives all the outputs."""
-        return 0 < len(self.forms) == len(self.computations) and set(self.graph.outputs) <= set(
-            self.segments[0].outputs
-        )
+        is_all_generated = 0 < len(self.forms) == len(self.graph.nodes)
+        return is_all_generated and set(self.graph.outputs) <= set(self.segments[0].outputs)
 
     @property
     def methods(self) -> list[str | None]:
         """Each node's; None for one that is no layer, and runs as JAX defines it."""
         plans = enumerate(computation.plan for computation in self.computations)
-        generated = {
-            *self.forms,
-            *self._gpu_forms,
-            *(at for at, n in enumerate(self.graph.nodes) if "fusion" in n.options),
-        }
+        fused = (at for at, node in enumerate(self.graph.nodes) if node.op.backend)
+        generated = {*self.forms, *self._gpu_forms, *fused}
         return ["native" if at in generated else plan.method if plan else None for at, plan in plans]
 
     def count_samples(self, inputs: Sequence[Array]) -> int:

@@ -19,7 +19,7 @@ from acl_jax.core.tensor import Array, Tensor
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.model.files import load
 from acl_jax.model.inputs import checked_inputs
-from acl_jax.model.layers import accumulators, describe_layers
+from acl_jax.model.layers import describe_layers
 from acl_jax.model.model import Model, require_model
 from acl_jax.model.program import Program
 from acl_jax.quant.rounding import ROUNDINGS, Rounding
@@ -124,7 +124,7 @@ def _both_sides(model: Model, piece: Piece, other: _Other) -> _Both:
 def _entries(model: Model, values: Values, summed: Values | None) -> dict[str, Entry]:
     """The entries for these activations, with the accumulators of layers that read `summed`."""
     compiled = model.compiled
-    sums = {} if summed is None else accumulators(compiled, summed)
+    sums = {} if summed is None else compiled.accumulators(dict(summed))
     return {
         entry.stem: entry for entry in entries(compiled.source, describe_layers(compiled.unoptimized, values, sums))
     }
@@ -132,8 +132,7 @@ def _entries(model: Model, values: Values, summed: Values | None) -> dict[str, E
 
 def _differences(model: Model, batch: Batch, other: _Other, isolate: bool) -> dict[str, LayerDifference]:
     """Over the whole batch, for each entry that the other side has."""
-    compiled = model.compiled
-    graph, program = compiled.source, compiled.unoptimized
+    graph, program = model.compiled.source, model.compiled.unoptimized
     run_isolated = jax.jit(partial(_run, program, program.graph.nodes, program.rounding))
     peaks, found = differences.float_peaks(model, batch), dict[str, LayerDifference]()
 
@@ -165,8 +164,7 @@ def _one_a_layer(ordered: Sequence[LayerDifference]) -> tuple[LayerDifference, .
 
 def _matching_roundings(model: Model, batch: Batch, other: _Other, index: int) -> tuple[str, ...]:
     """Those that take the nearest tensors that the other side has to its outputs of one layer, for every sample."""
-    compiled = model.compiled
-    program, candidates = compiled.unoptimized, dict[str, Callable[[Values, Values], Values]]()
+    program, candidates = model.compiled.unoptimized, dict[str, Callable[[Values, Values], Values]]()
     for piece in batch.pieces():
         values, _, _, known = _both_sides(model, piece, other)
         nodes = _nodes_after(program.graph, known, index)
@@ -185,7 +183,7 @@ def _matching_roundings(model: Model, batch: Batch, other: _Other, index: int) -
         if not candidates:
             break
     # If our own rounding matches too, the cause lies in the layer's inputs.
-    return () if compiled.settings.rounding.name in candidates else tuple(candidates)
+    return () if model.rounding in candidates else tuple(candidates)
 
 
 def _nodes_after(graph: Graph, known: Values, index: int) -> list[Node]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from acl_jax.core.layout import joined_shape
 from acl_jax.core.limits import MIB
 from acl_jax.core.tensor import Array
 from acl_jax.graph.ir import Graph
@@ -74,10 +75,8 @@ class Batch:
         return piece.first * each, piece.repeated * each
 
     def _blank(self, tensor: int, dtype: np.dtype) -> np.ndarray:
-        shape = self._graph.tensors[tensor].shape
-        if tensor in self._program.per_sample and self.samples != 1:
-            shape = (self.samples * (shape[0] if shape else 1), *shape[1:])
-        return np.broadcast_to(np.zeros((), dtype), shape)
+        samples = self.samples if tensor in self._program.per_sample else 1
+        return np.broadcast_to(np.zeros((), dtype), joined_shape(self._graph.tensors[tensor].shape, samples))
 
 
 def entries(graph: Graph, records: Sequence[LayerRecord]) -> Iterator[Entry]:

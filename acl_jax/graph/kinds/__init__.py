@@ -3,8 +3,6 @@
 from acl_jax.graph.kinds import (  # noqa: F401
     activations,
     arithmetic,
-    blocks,
-    comparisons,
     conversions,
     detection,
     images,

@@ -57,42 +57,23 @@ def rsqrt(context: Context, x: TensorInfo) -> Computation:
 
 
 @op(elementwise=True, takes_out_quant=True)
-def ceil(context: Context, x: TensorInfo) -> Computation:
-    """Round up to a whole number."""
-    return _real_function("ceil", context, x)
-
-
-@op(elementwise=True, takes_out_quant=True)
-def exp(context: Context, x: TensorInfo) -> Computation:
-    """e to the power of x."""
-    return _real_function("exp", context, x)
-
-
-@op(elementwise=True, takes_out_quant=True)
-def log(context: Context, x: TensorInfo) -> Computation:
-    """The natural logarithm."""
-    return _real_function("log", context, x)
-
-
-@op(elementwise=True, takes_out_quant=True)
-def sin(context: Context, x: TensorInfo) -> Computation:
-    """The sine, of radians."""
-    return _real_function("sin", context, x)
-
-
-@op(elementwise=True, takes_out_quant=True)
 def sqrt(context: Context, x: TensorInfo) -> Computation:
     """The square root."""
     require_real("x", x)
     return elementwise(context, x, jnp.sqrt, unary.sqrt)
 
 
-@op(elementwise=True, takes_out_quant=True)
-def square(context: Context, x: TensorInfo) -> Computation:
-    """x * x."""
-    return _real_function("square", context, x)
+def _define_real_function(name: str, description: str) -> None:
+    def define(context: Context, x: TensorInfo) -> Computation:
+        require_real("x", x)
+        return elementwise(context, x, getattr(jnp, name), partial(unary.through_reals, unary.REAL_FUNCTIONS[name]))
+
+    define.__name__, define.__doc__ = name, description
+    op(elementwise=True, takes_out_quant=True)(define)
 
 
-def _real_function(name: str, context: Context, x: TensorInfo) -> Computation:
-    require_real("x", x)
-    return elementwise(context, x, getattr(jnp, name), partial(unary.through_reals, unary.REAL_FUNCTIONS[name]))
+_define_real_function("ceil", "Round up to a whole number.")
+_define_real_function("exp", "e to the power of x.")
+_define_real_function("log", "The natural logarithm.")
+_define_real_function("sin", "The sine, of radians.")
+_define_real_function("square", "x * x.")

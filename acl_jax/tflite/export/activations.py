@@ -1,7 +1,5 @@
 """Activation functions: fused where the schema can, else LiteRT's own operator, else put together from others."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from acl_jax.core.activation import IDENTITY, Activation, ActivationLike, as_activation
@@ -54,7 +52,7 @@ def activation(site: Site, *, function: ActivationLike) -> Stored:
         return site.emit(_CLAMPS[applied.bounds], x)
     if not output.quant or (applied.bounds and output.quant == x.info.quant):
         return activate_stored(site.draft, x, applied)
-    return _quantized(site.draft, x, applied, output, _node_table(x.info, applied, output))
+    return _quantized(site.draft, x, applied, output, table_of("activation", x.info, output, function=applied))
 
 
 def require_quant(output: TensorInfo, scale: float, code: str, zero_point: int = -128) -> None:
@@ -77,15 +75,17 @@ def _fixed_quant(output: TensorInfo, scale: float, zero_point: int) -> Quantizat
     return Quantization(scale, zero_point + (128 if output.dtype == np.uint8 else 0))
 
 
-def _node_table(x: TensorInfo, function: Activation, output: TensorInfo) -> np.ndarray:
-    computation = OPS["activation"](Context(output.quant), replace(x, shape=(256,)), function=function)
-    return tabulate(computation.run, x.dtype)
+def table_of(kind: str, x: TensorInfo, output: TensorInfo, /, **options: object) -> np.ndarray:
+    """What an operator makes of each of the 256 values that x can hold."""
+    codes = TensorInfo((256, 1, 1, 1), x.dtype, quant=x.quant)
+    run = OPS[kind](Context(output.quant), codes, **options).run
+    return tabulate(lambda values: run(values.reshape(codes.shape)).ravel(), x.dtype)
 
 
 def _quantized(draft: Draft, x: Stored, function: Activation, output: TensorInfo, table: np.ndarray) -> Stored:
     """An activation node has the bits of LiteRT's operator where there is one, but a layer's activation may not."""
     has_operator = _has_quantized_operator(function, x.info, output)
-    if has_operator and np.array_equal(table, _node_table(x.info, function, output)):
+    if has_operator and np.array_equal(table, table_of("activation", x.info, output, function=function)):
         return _own_operator(draft, x, function, output)
     return look_up(draft, x, table, output)
 

@@ -1,14 +1,11 @@
 """Operators that correspond to nodes one to one, reductions, and `where`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from acl_jax.graph.opdef import Context
-from acl_jax.quant.table import tabulate
-from acl_jax.tflite.export.activations import emit_activated, look_up
+from acl_jax.tflite.export.activations import emit_activated, look_up, table_of
 from acl_jax.tflite.export.draft import Stored, type_name
 from acl_jax.tflite.export.site import Order, Site
 from acl_jax.tflite.operators import OPERATORS
@@ -21,8 +18,7 @@ def one_to_one(site: Site, **options: Any) -> Stored:
     operands = site.follow() if op.elementwise else list(map(site.operand, range(len(site.node.inputs))))
     if op.elementwise and not op.converts and len(operands) == 1 and operands[0].info.quant:
         # LiteRT has few 8-bit kernels for such functions, and those stop at a value outside their domain.
-        function = op(Context(site.output.quant), replace(site.info(), shape=(256,), layout=None), **options)
-        return look_up(site.draft, operands[0], tabulate(function.run, site.info().dtype), site.output)
+        return look_up(site.draft, operands[0], table_of(op.name, site.info(), site.output, **options), site.output)
     options = {name: option.default for name, option in op.options.items()} | options
     inputs = [*operands, *(site.draft.integers(options[name]) for name in entry.inputs)]
     fields = {stored_as: options[name] for name, stored_as in entry.fields.items()}

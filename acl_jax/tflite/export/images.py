@@ -10,12 +10,9 @@ from acl_jax.core.arguments import PairLike
 from acl_jax.core.errors import require
 from acl_jax.core.geometry import NO_PADDING, Geometry
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.kinds import OPS
-from acl_jax.graph.opdef import Context
 from acl_jax.kernels.pooling import lowest
 from acl_jax.ops.transposed import resized
-from acl_jax.quant.table import tabulate
-from acl_jax.tflite.export.activations import FUSED_OPTION, activate_stored, fused_number, look_up
+from acl_jax.tflite.export.activations import FUSED_OPTION, activate_stored, fused_number, look_up, table_of
 from acl_jax.tflite.export.draft import Draft, Stored
 from acl_jax.tflite.export.site import Site
 from acl_jax.tflite.export.sliding import named_padding, pad_image, sliding_options
@@ -48,9 +45,7 @@ def pool2d(site: Site, *, activation: ActivationLike = None, **_: object) -> Sto
         "LiteRT's average pool cannot change the quantization; leave out_quant out, and follow the pool with quantize",
     )
     largest = _pooled(draft, _POOLS["max"], x, geometry, replace(site.output, quant=x.info.quant), 0)
-    every_code = TensorInfo((256, 1, 1, 1), x.info.dtype, quant=x.info.quant)
-    requantize = OPS["pool2d"](Context(site.output.quant), every_code, kind="max", size=1, activation=activation).run
-    table = tabulate(lambda codes: requantize(codes.reshape(every_code.shape)).ravel(), x.info.dtype)
+    table = table_of("pool2d", x.info, site.output, kind="max", size=1, activation=activation)
     return look_up(draft, largest, table, site.output)
 
 

@@ -6,8 +6,7 @@ from acl_jax.core.errors import require
 from acl_jax.model.compiled import compile_as_written
 from acl_jax.model.model import Model, model_of, require_model
 from acl_jax.workflows.quantization.calibration import Samples, observed_ranges
-from acl_jax.workflows.quantization.conversion import to_int8
-from acl_jax.workflows.quantization.preparation import prepared
+from acl_jax.workflows.quantization.conversion import prepared, to_int8
 
 
 def quantize_model(float_model: Model, samples: Samples) -> Model:

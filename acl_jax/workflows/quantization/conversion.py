@@ -7,15 +7,18 @@ from itertools import count
 import numpy as np
 
 from acl_jax.core import layout as layouts
+from acl_jax.core.activation import as_activation
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.editor import Editor
+from acl_jax.graph.editor import Editor, Substitution
 from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.graph.kinds.layers import bias_quant
 from acl_jax.graph.opdef import Scales
+from acl_jax.graph.rewrites import simplify
 from acl_jax.graph.rewrites.constants import remove_dead_node
 from acl_jax.graph.rewrites.driver import rewrite
+from acl_jax.graph.rewrites.fusion import fuse_activation
 from acl_jax.model.layers import weighted_layer
 from acl_jax.quant.rounding import Rounding
 from acl_jax.workflows.quantization import scales
@@ -108,3 +111,27 @@ class _Converter:
                 self.tensors[index] = replace(info, name=name)
                 self.nodes.append(Node(kind, name, (tensor,), (index,), {"dtype": np.dtype(dtype)} if quant else {}))
         return self._forms[tensor, quant]
+
+
+def prepared(graph: Graph, rounding: Rounding) -> Graph:
+    """The float graph whose ranges are measured: each tensor that is left in it will be rounded."""
+    editor = Editor(graph, rounding)
+    simplify(editor, lambda _: False)
+    rewrite(editor, [fuse_activation], veto=lambda fused: any(map(_has_curved_activation, fused.new)))
+    rewrite(editor, [split_off_activation])
+    return editor.graph()
+
+
+def split_off_activation(editor: Editor, node: Node) -> Substitution | None:
+    """Only a clamp can share its quantization with the values before it."""
+    if not _has_curved_activation(node):
+        return None
+    name = f"{node.name}/linear"
+    linear = editor.add_tensor(replace(editor.output_info(node), name=name))
+    layer = replace(node, name=name, outputs=(linear,), options={**node.options, "activation": None})
+    activation = Node("activation", node.name, (linear,), node.outputs, {"function": node.options["activation"]})
+    return Substitution((node,), (layer, activation))
+
+
+def _has_curved_activation(node: Node) -> bool:
+    return as_activation(node.options.get("activation")).bounds is None
