@@ -5,9 +5,9 @@ from .core.activation import Activation as Activation
 from .core.errors import ModelError as ModelError
 from .core.errors import UnsupportedError as UnsupportedError
 from .core.errors import ValidationError as ValidationError
-from .core.memory_padding import PaddingSize as PaddingSize
 from .core.quantization import Quantization as Quantization
 from .core.tensor import Tensor as Tensor
+from .core.tensor_info import PaddingSize as PaddingSize
 from .core.tensor_info import TensorInfo as TensorInfo
 from .graph.builder import GraphBuilder as GraphBuilder
 from .interop.accelerated import accelerate as accelerate

@@ -18,7 +18,7 @@ from acl_jax.codegen import machine_code
 from acl_jax.codegen.ir import Builder
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.schedule import Microkernel, Planner
-from acl_jax.core.host import Target
+from acl_jax.core.target import Target
 from acl_jax.model.program import Program
 from acl_jax.quant.rounding import ROUNDINGS
 from tests.codegen.test_networks import Network, others

@@ -7,8 +7,7 @@ import jax
 
 from acl_jax.backends import BACKENDS
 from acl_jax.backends.backend import Backend
-from acl_jax.core.arguments import is_sequence, one_of
-from acl_jax.core.errors import UnsupportedError, require
+from acl_jax.core.errors import UnsupportedError, is_sequence, one_of, require
 from acl_jax.graph.editor import Editor, Rewrite, Substitution
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.rewrites import simplify

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from acl_jax.codegen.host import host_target
 from acl_jax.core.errors import ValidationError
-from acl_jax.core.host import Target
+from acl_jax.core.target import Target
 from acl_jax.graph.editor import Substitution
 from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.graph.opdef import Computation

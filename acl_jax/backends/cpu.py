@@ -35,9 +35,8 @@ from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.ops.methods.native import UNBOUNDED, NativeLayer
 from acl_jax.ops.pooling import Pooling
 from acl_jax.quant.fixed_point import split_multiplier
-from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.plane import Plane
-from acl_jax.quant.rounding import Rounding
+from acl_jax.quant.rounding import Rounding, clamp_range
 
 _TYPES = (*EIGHT_BIT_TYPES, np.dtype(np.float32))
 _FINITE = (float(np.finfo(np.float32).min), float(np.finfo(np.float32).max))

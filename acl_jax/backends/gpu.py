@@ -14,8 +14,8 @@ from acl_jax.graph.editor import Substitution
 from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.graph.opdef import Computation, Context, op
 from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.layer import WeightedLayer
 from acl_jax.ops.methods.native_gpu import Fusion, FusionWeights
-from acl_jax.ops.weighted import WeightedLayer
 from acl_jax.quant.plane import Plane
 from acl_jax.quant.rounding import Rounding
 

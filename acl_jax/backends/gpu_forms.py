@@ -23,8 +23,7 @@ from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.ops.methods.native_gpu import Fusion
 from acl_jax.ops.pooling import Pooling
-from acl_jax.quant.output_stage import clamp_range
-from acl_jax.quant.rounding import Rounding
+from acl_jax.quant.rounding import Rounding, clamp_range
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,8 @@ from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.graph.rewrites import fusion
 from acl_jax.graph.rewrites.padding import is_quantized_nhwc_average
 from acl_jax.ops.convolution import Convolution
-from acl_jax.ops.layer import EIGHT_BIT_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, WeightedLayer
 from acl_jax.ops.pooling import Pooling
-from acl_jax.ops.weighted import WeightedLayer
 from acl_jax.quant.rounding import Rounding
 
 _NO_WORKLOAD = ("broadcast_to", "ceil", "detection_postprocess", "shape", "where")

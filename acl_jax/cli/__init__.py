@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 
 from acl_jax.cli import process
-from acl_jax.cli.failures import report_failure
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,5 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     except (Exception, KeyboardInterrupt) as error:
+        from acl_jax.cli.failures import report_failure
+
         return report_failure(error)
     return 0

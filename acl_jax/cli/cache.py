@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from acl_jax.core.host import cache_folder
+from acl_jax.codegen.machine import cache_folder
 
 MAX_BYTES = 2**30
 

@@ -32,7 +32,7 @@ def command(
     Each layer's weights, bias, accumulators, multipliers, shifts and output get a file, and manifest.json has their
     shapes and quantization.
     """
-    from acl_jax.core.arguments import one_of
+    from acl_jax.core.errors import one_of
     from acl_jax.workflows.dump import MANIFEST, write_dump
     from acl_jax.workflows.tensor_files import FORMATS
 

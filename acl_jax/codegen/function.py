@@ -18,8 +18,8 @@ from acl_jax.codegen.batching import over_samples
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.runtime import MAX_THREADS, Runtime
 from acl_jax.codegen.schedule import ALIGNMENT, Address, Buffer, Memory, Planner, Schedule, aligned_empty
-from acl_jax.core.host import Target
 from acl_jax.core.layout import joined_shape
+from acl_jax.core.target import Target
 
 _TILE_BYTES = 2**18  # The workspace of the samples that a thread takes at once should stay in its cache.
 _LEAST_BALANCE = 0.85  # Threads take whole samples if that keeps them this busy.

@@ -12,8 +12,9 @@ from acl_jax.codegen.gpu import hardware
 from acl_jax.codegen.ir import Builder
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.isa.portable import Isa
-from acl_jax.core.arguments import one_of
-from acl_jax.core.host import Target, count_cores, machine_name
+from acl_jax.codegen.machine import count_cores, machine_name
+from acl_jax.core.errors import one_of
+from acl_jax.core.target import Target
 
 _TRIALS = 64
 

@@ -13,9 +13,7 @@ import llvmlite
 
 from acl_jax.codegen.ir import Builder
 from acl_jax.codegen.isa.portable import Isa
-from acl_jax.core.errors import ValidationError
-from acl_jax.core.files import atomic_file
-from acl_jax.core.host import cache_folder
+from acl_jax.codegen.machine import cache_folder
 
 MAX_CACHED_OBJECTS = 4096  # Of about 3 kB each.
 
@@ -124,12 +122,14 @@ def _read(path: Path, key: str) -> bytes | None:
 
 
 def _write(path: Path, key: str, code: bytes) -> None:
-    """A folder that is full or read-only costs only time."""
-    with suppress(OSError, ValidationError):
+    """A folder that is full or read-only costs only time. A reader that meets half a file finds the wrong checksum."""
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _trim(path.parent)
-        with atomic_file(path, durable=False) as file:
-            file.write(_checksum(key, code) + code)
+        path.write_bytes(_checksum(key, code) + code)
+    except OSError:
+        with suppress(OSError):
+            path.unlink()
 
 
 @cache

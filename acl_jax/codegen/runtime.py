@@ -17,8 +17,8 @@ import numpy as np
 from acl_jax.codegen import machine_code
 from acl_jax.codegen.ir import Builder, Exit, Number, Value
 from acl_jax.codegen.isa.portable import PORTABLE
+from acl_jax.codegen.machine import machine_name
 from acl_jax.codegen.schedule import Header, Microkernel, Schedule, aligned_empty, kernel_id
-from acl_jax.core.host import machine_name
 
 MAX_THREADS = 256
 

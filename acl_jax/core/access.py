@@ -6,10 +6,8 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import NamedTuple
 
-from acl_jax.core.arguments import Pair, is_integer
-from acl_jax.core.errors import require
-from acl_jax.core.memory_padding import NO_MEMORY_PADDING, PaddingSize
-from acl_jax.core.tensor_info import TensorInfo, check_padding_size
+from acl_jax.core.errors import Pair, is_integer, require
+from acl_jax.core.tensor_info import NO_MEMORY_PADDING, PaddingSize, TensorInfo, check_padding_size
 from acl_jax.core.window import MAX_DIMENSIONS, Dimension, ValidRegion, Window, check_window
 
 

@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from acl_jax.core.arguments import one_of
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.errors import ValidationError, one_of, require
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,9 @@
-"""The errors that acl_jax raises on bad input."""
+"""The errors that bad input raises, and the checks that turn loose arguments into plain, hashable values."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, TypeAlias, TypeGuard
+
+import numpy as np
 
 
 class ValidationError(ValueError):
@@ -31,3 +36,59 @@ def require(condition: object, message: str) -> None:
     """Raise `ValidationError(message)` unless `condition` holds."""
     if not condition:
         raise ValidationError(message)
+
+
+Pair: TypeAlias = tuple[int, int]
+PairLike: TypeAlias = int | Sequence[int]
+Axes: TypeAlias = int | Sequence[int]
+Bounds: TypeAlias = Sequence[int | None]  # Of a slice, for each axis.
+Widths: TypeAlias = Sequence[Sequence[int]]  # (before, after) for each axis.
+
+_LARGEST_EXTENT = 2**31 - 1  # Coordinates in an image are int32.
+
+
+def is_integer(value: object) -> TypeGuard[int]:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0 and value.dtype.kind in "iu"
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def is_sequence(value: object, length: int | None = None) -> TypeGuard[Sequence[Any]]:
+    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0):
+        return length is None or len(value) == length
+    return False
+
+
+def integer(name: str, value: object, *, minimum: int) -> int:
+    if not is_integer(value) or value < minimum:
+        raise ValidationError(f"{name} must be an integer of at least {minimum}, got {value!r}")
+    return int(value)
+
+
+def int_pair(name: str, value: object, *, minimum: int = 1) -> Pair:
+    """(height, width) from one integer or two."""
+    pair = (value, value) if is_integer(value) else value
+    if not is_sequence(pair, 2) or not all(is_integer(item) and item >= minimum for item in pair):
+        raise ValidationError(f"{name} must be an integer of at least {minimum} or a pair of them, got {value!r}")
+    if max(pair) > _LARGEST_EXTENT:
+        raise ValidationError(f"{name} must be at most {_LARGEST_EXTENT}, got {value!r}")
+    return int(pair[0]), int(pair[1])
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValidationError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValidationError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return str(value)
+
+
+def axis_index(name: str, axis: object, rank: int) -> int:
+    """An axis counted from the front, from one that may count from the end."""
+    if not is_integer(axis) or not -rank <= axis < rank:
+        raise ValidationError(f"{name} must be an axis of a rank-{rank} tensor ({-rank} to {rank - 1}), got {axis!r}")
+    return int(axis) % rank

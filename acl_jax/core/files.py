@@ -16,7 +16,7 @@ _DRAFT = ".acl_jax-{}.partial"
 
 
 @contextmanager
-def atomic_file(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator[BinaryIO]:
+def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` when the block ends. After any error, `path` is as it was."""
     with _failing_clearly(path):
         target = _target(path)
@@ -26,9 +26,8 @@ def atomic_file(path: str | os.PathLike[str], *, durable: bool = True) -> Iterat
         with cleaning_up(partial(_remove_file, draft)):
             with draft.open("xb") as file:
                 yield file
-                if durable:  # A cache that has checksums need not wait for the disk.
-                    file.flush()
-                    os.fsync(file.fileno())
+                file.flush()
+                os.fsync(file.fileno())
             _copy_mode(target, draft)
             draft.replace(target)
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Self, TypeAlias
 
-from acl_jax.core.arguments import Pair, int_pair, is_integer, is_sequence
-from acl_jax.core.errors import ValidationError
+from acl_jax.core.errors import Pair, ValidationError, int_pair, is_integer, is_sequence
 
 Padding: TypeAlias = tuple[Pair, Pair]
 PaddingLike: TypeAlias = str | int | Sequence[Sequence[int]]

@@ -10,12 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from acl_jax.core.arguments import one_of
 from acl_jax.core.display import html_table, html_text
-from acl_jax.core.errors import ValidationError, require
-from acl_jax.core.memory_padding import NO_MEMORY_PADDING, PaddingSize
+from acl_jax.core.errors import ValidationError, one_of, require
 from acl_jax.core.quantization import Quantization
-from acl_jax.core.tensor_info import TensorInfo, check_padding_size
+from acl_jax.core.tensor_info import NO_MEMORY_PADDING, PaddingSize, TensorInfo, check_padding_size
 
 Array: TypeAlias = jax.Array | np.ndarray
 

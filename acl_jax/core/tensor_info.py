@@ -1,21 +1,69 @@
-"""`TensorInfo`: everything about a tensor except its values."""
+"""`TensorInfo`: everything about a tensor except its values, including the slack in its buffer."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import astuple, dataclass, replace
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import export
 from jax.typing import DTypeLike
 
-from acl_jax.core import affine
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import flag, is_integer, is_sequence
-from acl_jax.core.errors import ValidationError, require
-from acl_jax.core.memory_padding import NO_MEMORY_PADDING, PaddingSize
+from acl_jax.core import quantization
+from acl_jax.core.errors import Pair, ValidationError, flag, integer, is_integer, is_sequence, require
 from acl_jax.core.quantization import Quantization
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PaddingSize:
+    """Elements of slack: left and right of the last axis, top and bottom of the one before.
+
+    In NHWC those axes are channels and width, never height.
+
+    >>> PaddingSize(left=2) | PaddingSize.all(1)
+    PaddingSize(top=1, right=1, bottom=1, left=2)
+    """
+
+    top: int = 0
+    right: int = 0
+    bottom: int = 0
+    left: int = 0
+
+    def __post_init__(self) -> None:
+        for side in ("top", "right", "bottom", "left"):
+            object.__setattr__(self, side, integer(side, getattr(self, side), minimum=0))
+
+    @classmethod
+    def all(cls, size: int) -> Self:
+        """The same size on every side."""
+        return cls(top=size, right=size, bottom=size, left=size)
+
+    def __bool__(self) -> bool:
+        return bool(self.top or self.right or self.bottom or self.left)
+
+    def __or__(self, other: "PaddingSize") -> "PaddingSize":
+        """The larger of each side."""
+        top, right, bottom, left = map(max, astuple(self), astuple(other))
+        return PaddingSize(top=top, right=right, bottom=bottom, left=left)
+
+    def __and__(self, other: "PaddingSize") -> "PaddingSize":
+        """The smaller of each side."""
+        top, right, bottom, left = map(min, astuple(self), astuple(other))
+        return PaddingSize(top=top, right=right, bottom=bottom, left=left)
+
+    def covers(self, other: "PaddingSize") -> bool:
+        """Whether every side is at least `other`'s."""
+        return self | other == self
+
+    def widths(self, rank: int) -> tuple[Pair, ...]:
+        """(before, after) for each axis of a tensor, as `numpy.pad` takes them."""
+        every_axis = (*((0, 0),) * rank, (self.top, self.bottom), (self.left, self.right))
+        return every_axis[2:]
+
+
+NO_MEMORY_PADDING = PaddingSize()
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -131,11 +179,11 @@ class TensorInfo:
 
     def quantize(self, real: Any) -> Any:
         """The stored values nearest to `real`, with ties away from zero. NumPy in gives NumPy out."""
-        return affine.quantize(real, self._required_quant(), self.dtype)
+        return quantization.quantize(real, self._required_quant(), self.dtype)
 
     def dequantize(self, stored: Any) -> Any:
         """The float32 values that `stored` stands for."""
-        return affine.dequantize(stored, self._required_quant())
+        return quantization.dequantize(stored, self._required_quant())
 
     def _required_quant(self) -> Quantization:
         if self.quant is None:

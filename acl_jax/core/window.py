@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple, Self
 
-from acl_jax.core.arguments import integer, is_integer, is_sequence
-from acl_jax.core.errors import ValidationError, require
-from acl_jax.core.memory_padding import NO_MEMORY_PADDING, PaddingSize
-from acl_jax.core.tensor_info import TensorInfo, check_padding_size
+from acl_jax.core.errors import ValidationError, integer, is_integer, is_sequence, require
+from acl_jax.core.tensor_info import NO_MEMORY_PADDING, PaddingSize, TensorInfo, check_padding_size
 
 MAX_DIMENSIONS = 6
 

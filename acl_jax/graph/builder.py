@@ -9,8 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from acl_jax.core.arguments import is_sequence
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.errors import ValidationError, is_sequence, require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor import Tensor, native
 from acl_jax.core.tensor_info import TensorInfo

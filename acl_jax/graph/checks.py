@@ -7,8 +7,7 @@ from numbers import Real
 import numpy as np
 from jax.typing import DTypeLike
 
-from acl_jax.core.arguments import axis_index, is_integer, is_sequence
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.errors import ValidationError, axis_index, is_integer, is_sequence, require
 from acl_jax.core.limits import MAX_RANK
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo

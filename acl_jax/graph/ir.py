@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from acl_jax.core.host import Target
+from acl_jax.core.target import Target
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kinds import OPS
 from acl_jax.graph.opdef import Computation, Context, OpDef

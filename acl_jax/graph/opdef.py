@@ -19,8 +19,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from acl_jax.core.host import Target
 from acl_jax.core.quantization import Quantization
+from acl_jax.core.target import Target
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import require_addressable
 from acl_jax.ops.plan import Plan

@@ -25,11 +25,6 @@ def to_signed(stored: Any) -> Any:
     return (stored ^ np.uint8(0x80)).view(np.int8) if stored.dtype == np.uint8 else stored
 
 
-def signed_zero_point(zero_point: Any, dtype: np.dtype) -> Any:
-    """The zero point that goes with `to_signed`."""
-    return np.asarray(zero_point, np.int32) - np.int32(128 if dtype == np.uint8 else 0)
-
-
 def pack_matrix(weights: Any, zero_point: Any) -> Any:
     """Weights [K, O], or [G, K, O] with groups, as `matmul` takes them. NumPy arrays are packed on the host."""
     if weights.dtype != np.int8:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import Pair
+from acl_jax.core.errors import Pair
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NCHW, NHWC
 from acl_jax.kernels.taps import pad_image, taps

@@ -4,7 +4,7 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from acl_jax.core.arguments import Pair
+from acl_jax.core.errors import Pair
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.window import Window
 from acl_jax.kernels.taps import tap

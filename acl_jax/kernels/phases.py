@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import Pair
+from acl_jax.core.errors import Pair
 from acl_jax.core.geometry import Geometry, Span
 
 

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from acl_jax.core.affine import round_half_away
 from acl_jax.core.primitives import wide
-from acl_jax.core.quantization import Quantization
+from acl_jax.core.quantization import Quantization, round_half_away
 from acl_jax.quant import elementary
 from acl_jax.quant.fixed_point import high_multiply, scale, scale_by, split_multiplier
 from acl_jax.quant.table import apply_table

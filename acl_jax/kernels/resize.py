@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.affine import round_half_away
-from acl_jax.core.arguments import Pair
+from acl_jax.core.errors import Pair
+from acl_jax.core.quantization import round_half_away
 from acl_jax.kernels.rescale import separately_rounded
 from acl_jax.quant.fixed_point import rounding_shift
 

@@ -6,7 +6,7 @@ from typing import Any
 from jax import lax
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import Pair
+from acl_jax.core.errors import Pair
 from acl_jax.core.geometry import Geometry, Span
 from acl_jax.core.layout import NHWC
 from acl_jax.kernels.im2col import im2col

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from acl_jax.core.affine import round_half_away
+from acl_jax.core.quantization import round_half_away
 from acl_jax.kernels.rescale import float32_ratio, narrow_multiplier
 from acl_jax.quant import elementary
 from acl_jax.quant.fixed_point import INT32_MAX, rounding_shift, scale, scale_by, split_multiplier

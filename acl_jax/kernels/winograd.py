@@ -12,7 +12,7 @@ from jax import lax
 from numpy.polynomial.polynomial import polyfromroots, polyval
 from numpy.typing import NDArray
 
-from acl_jax.core.arguments import Pair
+from acl_jax.core.errors import Pair
 from acl_jax.core.geometry import Geometry
 from acl_jax.kernels.tiles import input_tiles, join_blocks
 

@@ -11,7 +11,7 @@ from jax.extend.core import get_opaque_trace_state
 
 from acl_jax.backends.assignment import Optimization, backend_names, optimize_graph
 from acl_jax.codegen.host import host_target
-from acl_jax.core.host import Target
+from acl_jax.core.target import Target
 from acl_jax.core.tensor import Array, Operand, settled
 from acl_jax.graph.ir import Graph, Module
 from acl_jax.model import cpu, gpu

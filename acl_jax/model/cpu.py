@@ -69,7 +69,7 @@ class GeneratedRunner:
 
 
 class TiledRunner:
-    """Array other program is compiled for a few sizes of tile, and a batch goes through in those."""
+    """Any other program is compiled for a few sizes of tile, and a batch goes through in those."""
 
     def __init__(self, program: Program) -> None:
         self._program, self._tile = program, tile_size(program) or 1

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acl_jax.core.host import count_cores
+from acl_jax.codegen.machine import count_cores
 from acl_jax.core.tensor import Array
 from acl_jax.model.program import Program
 

@@ -10,7 +10,7 @@ from acl_jax.core.tensor import Array
 from acl_jax.graph.ir import Node
 from acl_jax.graph.opdef import Computation
 from acl_jax.model.program import Program
-from acl_jax.ops.weighted import WeightedLayer
+from acl_jax.ops.layer import WeightedLayer
 
 
 @jax.tree_util.register_dataclass

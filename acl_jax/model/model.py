@@ -7,9 +7,8 @@ import jax
 from jax import export
 
 from acl_jax.backends.assignment import backend_names
-from acl_jax.core.arguments import flag, integer
 from acl_jax.core.display import html_table
-from acl_jax.core.errors import require
+from acl_jax.core.errors import flag, integer, require
 from acl_jax.core.tensor import Array, Operand, settled
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Module

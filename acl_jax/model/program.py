@@ -12,9 +12,9 @@ import jax.numpy as jnp
 from acl_jax.backends import BACKENDS, gpu_forms
 from acl_jax.backends.cpu import Form, form_of
 from acl_jax.codegen.host import host_target
-from acl_jax.core.host import Target
 from acl_jax.core.layout import joined_shape
 from acl_jax.core.primitives import by_platform
+from acl_jax.core.target import Target
 from acl_jax.core.tensor import Array
 from acl_jax.graph.evaluation import evaluate, join_samples, pack_constants
 from acl_jax.graph.ir import Graph, Node

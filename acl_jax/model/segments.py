@@ -14,7 +14,7 @@ from acl_jax.codegen.kernels.elementwise import Operand
 from acl_jax.codegen.kernels.layer import Weights
 from acl_jax.codegen.kernels.moves import Axis, copy
 from acl_jax.codegen.schedule import Address, Planner
-from acl_jax.core.host import Target
+from acl_jax.core.target import Target
 from acl_jax.graph.ir import Graph
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from acl_jax.core import affine
+from acl_jax.core import quantization
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor import Array, Operand, settled
@@ -90,7 +90,7 @@ class _Network:
 def _moved(original: np.ndarray, change: Array, info: TensorInfo) -> Array:
     """The stored values after a real `change`. Counting from the originals keeps biases that float32 cannot hold."""
     assert info.quant
-    steps = affine.quantize(change, Quantization(info.quant.scales, 0, info.quant.axis), np.dtype(np.int32))
+    steps = quantization.quantize(change, Quantization(info.quant.scales, 0, info.quant.axis), np.dtype(np.int32))
     low, high = (limit - original.astype(np.int64) for limit in _LIMITS[info.dtype])
     down, up = low.clip(-(2**31), 0).astype(np.int32), high.clip(0, 2**31 - 1).astype(np.int32)
     return (steps.clip(down, up) + original.astype(np.int32)).astype(info.dtype)

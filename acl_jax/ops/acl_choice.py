@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
+from acl_jax.core.target import Target
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.layer import Layer
 from acl_jax.ops.methods.winograd import WINOGRAD

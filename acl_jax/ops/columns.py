@@ -6,8 +6,7 @@ from typing import Any
 import jax
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import PairLike, int_pair, one_of
-from acl_jax.core.errors import require
+from acl_jax.core.errors import PairLike, int_pair, one_of, require
 from acl_jax.core.geometry import Geometry, PaddingLike
 from acl_jax.core.tensor import Operand, Tensor, as_argument, elements, info_of
 from acl_jax.kernels import im2col as kernels

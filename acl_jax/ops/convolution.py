@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import integer
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.errors import ValidationError, integer, require
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.ops.layer import image_info
-from acl_jax.ops.weighted import WeightedLayer, weighted_fields, weights_info
+from acl_jax.ops.layer import WeightedLayer, image_info, weighted_fields, weights_info
 
 
 @dataclass(frozen=True, kw_only=True)

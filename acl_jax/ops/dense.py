@@ -7,8 +7,7 @@ from typing import Any
 from acl_jax.core import layout as layouts
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.ops.layer import activation_info
-from acl_jax.ops.weighted import WeightedLayer, weighted_fields, weights_info
+from acl_jax.ops.layer import WeightedLayer, activation_info, weighted_fields, weights_info
 from acl_jax.quant.rounding import Arithmetic
 
 

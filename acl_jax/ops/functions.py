@@ -7,20 +7,19 @@ import jax
 
 from acl_jax.codegen.host import host_target
 from acl_jax.core.activation import ActivationLike
-from acl_jax.core.arguments import PairLike
+from acl_jax.core.errors import PairLike
 from acl_jax.core.geometry import PaddingLike
-from acl_jax.core.host import Target
 from acl_jax.core.primitives import by_platform
 from acl_jax.core.quantization import Quantization
+from acl_jax.core.target import Target
 from acl_jax.core.tensor import Operand, Tensor, as_argument, elements, settled
 from acl_jax.ops.convolution import Convolution, describe_conv2d, describe_depthwise_conv2d
 from acl_jax.ops.dense import describe_fully_connected
 from acl_jax.ops.layer import Layer
 from acl_jax.ops.methods.xla import accumulate
-from acl_jax.ops.plan import Plan, target_of
+from acl_jax.ops.plan import Plan, select, target_of
 from acl_jax.ops.pooling import describe_pool2d
 from acl_jax.ops.routes import OnFastest
-from acl_jax.ops.select import select
 from acl_jax.ops.transposed import TransposedConvolution, describe_conv2d_transpose
 
 

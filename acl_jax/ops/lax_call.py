@@ -11,13 +11,13 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import Pair
+from acl_jax.core.errors import Pair
 from acl_jax.core.geometry import Geometry, Span
 from acl_jax.core.layout import NCHW, NHWC
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.layer import weighted_fields
 from acl_jax.ops.transposed import TransposedConvolution
-from acl_jax.ops.weighted import weighted_fields
 
 
 @dataclass(frozen=True, kw_only=True)

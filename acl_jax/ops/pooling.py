@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import flag, int_pair, one_of
-from acl_jax.core.errors import require
+from acl_jax.core.errors import flag, int_pair, one_of, require
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.layer import FLOAT_TYPES, Layer, image_info, output_quant, placed_in

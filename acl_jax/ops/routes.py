@@ -16,8 +16,8 @@ from jax import lax
 
 from acl_jax.codegen.host import host_target
 from acl_jax.core import layout as layouts
-from acl_jax.core.host import Target
 from acl_jax.core.layout import NCHW
+from acl_jax.core.target import Target
 from acl_jax.core.tensor import elements
 from acl_jax.kernels import planar
 from acl_jax.kernels.depthwise import depthwise
@@ -29,8 +29,7 @@ from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.lax_call import LaxCall
 from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 from acl_jax.ops.methods.xla import OnLax
-from acl_jax.ops.plan import Plan
-from acl_jax.ops.select import select
+from acl_jax.ops.plan import Plan, select
 
 _LAX_IS_FASTEST = "lax is the fastest for this shape"
 _LEAST_LAX_CHANNELS = 64

@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import Pair, int_pair, integer
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.errors import Pair, ValidationError, int_pair, integer, require
 from acl_jax.core.geometry import Geometry, resolve_padding
 from acl_jax.core.limits import MAX_STRIDE_TIMES_TAPS, MAX_WINDOW
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor import info_of
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.convolution import Convolution, convolution_operands
-from acl_jax.ops.weighted import WeightedLayer, weighted_fields
+from acl_jax.ops.layer import WeightedLayer, weighted_fields
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from acl_jax.core.affine import round_half_away
 from acl_jax.core.primitives import wide
-from acl_jax.core.quantization import Quantization
+from acl_jax.core.quantization import Quantization, round_half_away
 from acl_jax.quant.fixed_point import split_multiplier
 
 

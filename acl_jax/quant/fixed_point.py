@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike, NDArray
 
-from acl_jax.core.affine import round_half_away
 from acl_jax.core.primitives import wide
+from acl_jax.core.quantization import round_half_away
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 NARROW = 2**29  # A value of smaller magnitude still fits when it is quadrupled.

@@ -8,8 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import Pair, is_integer, is_sequence
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.errors import Pair, ValidationError, is_integer, is_sequence, require
 from acl_jax.core.tensor import Operand, Tensor, elements
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.quant.fixed_point import INT32_MAX, INT32_MIN, scale, split_multiplier

@@ -7,9 +7,8 @@ import jax
 import numpy as np
 
 from acl_jax.core.errors import require
-from acl_jax.core.memory_padding import NO_MEMORY_PADDING, PaddingSize
 from acl_jax.core.tensor import Tensor
-from acl_jax.core.tensor_info import TensorInfo, check_padding_size
+from acl_jax.core.tensor_info import NO_MEMORY_PADDING, PaddingSize, TensorInfo, check_padding_size
 from acl_jax.core.window import ValidRegion
 from acl_jax.viz.grid import Axis, Box, Cell, checked_position, edges, grid, is_inside, number, visible
 from acl_jax.viz.page import BLUE, GREY, ORANGE, PALE_BLUE, Page

@@ -7,8 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.patches import Rectangle
 
-from acl_jax.core.arguments import is_integer, is_sequence
-from acl_jax.core.errors import ValidationError
+from acl_jax.core.errors import ValidationError, is_integer, is_sequence
 from acl_jax.viz.page import CHARACTER, FAINT_INK, INK, NORMAL, WHITE, Margins, Panel, write
 
 Indices: TypeAlias = list[int | None]  # None stands for a run that is left out.

@@ -12,8 +12,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from acl_jax.core.arguments import flag
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.errors import ValidationError, flag, require
 from acl_jax.core.files import scratch_folder
 from acl_jax.core.tensor import Array, Tensor
 from acl_jax.graph.ir import Graph, Node

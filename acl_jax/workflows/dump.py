@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from acl_jax.core.activation import as_activation
-from acl_jax.core.arguments import one_of
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.errors import ValidationError, one_of, require
 from acl_jax.core.files import atomic_folder, contents
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Node

@@ -9,9 +9,8 @@ import numpy as np
 from PIL import Image
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.affine import round_half_away
-from acl_jax.core.arguments import is_sequence, one_of
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.errors import ValidationError, is_sequence, one_of, require
+from acl_jax.core.quantization import round_half_away
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.workflows.decoding import decode_image
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from acl_jax.codegen.machine import count_cores
 from acl_jax.core.errors import ValidationError, require
-from acl_jax.core.host import count_cores
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.workflows.datasets import Sample
 from acl_jax.workflows.inputs import InputReader, Inputs

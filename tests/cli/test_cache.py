@@ -7,7 +7,7 @@ import pytest
 
 import acl_jax as acl
 from acl_jax.cli import cache
-from acl_jax.core.host import cache_folder
+from acl_jax.codegen.machine import cache_folder
 from tests.support.commands import acl_jax, finish, start
 
 # Past this size no file can grow, which is how a full disk looks to the process.

@@ -13,7 +13,7 @@ from acl_jax.codegen import ffi, host, machine_code
 from acl_jax.codegen.ir import Builder
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.isa.portable import Isa
-from acl_jax.core.host import cpu_quota, machine_name
+from acl_jax.codegen.machine import cpu_quota, machine_name
 from tests.support.generated import run_on_aarch64
 
 X, W = np.ones((1, 4, 4, 2), np.int8), np.ones((3, 3, 2, 2), np.int8)

@@ -7,7 +7,7 @@ import pytest
 import acl_jax as acl
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.schedule import Planner
-from acl_jax.core.host import Target
+from acl_jax.core.target import Target
 from acl_jax.model.program import Program
 from acl_jax.quant.rounding import ROUNDINGS
 from tests.support.generated import run_emulated, run_guarded, target_for

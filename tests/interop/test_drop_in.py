@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import acl_jax as acl
-from acl_jax.core.host import Target
+from acl_jax.core.target import Target
 from acl_jax.ops.lax_call import LaxCall
 from acl_jax.ops.routes import OnFastest, choose_route
 from tests.support import oracles

@@ -6,8 +6,7 @@ import pytest
 
 import acl_jax as acl
 from acl_jax.quant import fixed_point
-from acl_jax.quant.output_stage import OutputStage
-from acl_jax.quant.rounding import Arithmetic
+from acl_jax.quant.rounding import Arithmetic, OutputStage
 from tests.support import oracles
 
 LOW, HIGH = -(2**31), 2**31 - 1

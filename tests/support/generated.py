@@ -15,7 +15,7 @@ from acl_jax.codegen.ir import Builder
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.runtime import kernel_address
 from acl_jax.codegen.schedule import Memory, Planner
-from acl_jax.core.host import Target
+from acl_jax.core.target import Target
 
 _libc = ctypes.CDLL(None)
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)

@@ -19,7 +19,7 @@ from acl_jax.codegen.gpu.ptx import Kernel, ptx_of
 from acl_jax.codegen.gpu.schedule import Schedule
 from acl_jax.codegen.ir import Builder, Value
 from acl_jax.codegen.isa.portable import PORTABLE
-from acl_jax.core.host import count_cores
+from acl_jax.codegen.machine import count_cores
 
 _MOST_POINTERS = 8
 # A loaded schedule is a key, the schedule loaded before it, a count, and its launches.

@@ -13,7 +13,7 @@ from acl_jax.codegen.isa.portable import Dot, Isa, interleaved_order
 from acl_jax.codegen.kernels.layer import Array, Layer, Weights, deciding_slots, laid_out, pad_axis
 from acl_jax.codegen.kernels.stage import StageCode, as_operand
 from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner
-from acl_jax.core.arguments import Pair
+from acl_jax.core.errors import Pair
 
 _MOST_PIXELS = 7  # Of a tile. It divides the widths of most networks' images.
 _MOST_PATCH_TAPS, _MOST_PATCH_COLUMNS = 25, 7

@@ -8,7 +8,7 @@ import numpy as np
 from acl_jax.codegen.ir import Builder, Value
 from acl_jax.codegen.kernels.moves import BYTE, Run
 from acl_jax.codegen.schedule import Address, Microkernel, Planner
-from acl_jax.core.arguments import Pair
+from acl_jax.core.errors import Pair
 
 _FRACTION_BITS = 20  # Of the product of an int8 image's two weights.
 

@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 
 from acl_jax.codegen.ir import Builder, Value
 from acl_jax.codegen.isa.portable import Isa, narrowed_order
-from acl_jax.core.arguments import Pair
-from acl_jax.quant.output_stage import OutputStage
-from acl_jax.quant.rounding import Arithmetic
+from acl_jax.core.errors import Pair
+from acl_jax.quant.rounding import Arithmetic, OutputStage
 
 _BOUNDS_VECTORS = 3  # A table starts with the low bound, the high bound and the zero point.
 _BEYOND_ANY_CLAMP = 2**10

@@ -17,8 +17,7 @@ from acl_jax.kernels.rescale import Integers
 from acl_jax.kernels.softmax import quantized_log_softmax, quantized_softmax
 from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.quant.fixed_point import scale_by
-from acl_jax.quant.output_stage import clamp_range
-from acl_jax.quant.rounding import Rounding
+from acl_jax.quant.rounding import Rounding, clamp_range
 
 
 @op(elementwise=True, scales=Scales.OWN, takes_out_quant=True)

@@ -12,8 +12,7 @@ from jax import lax
 from jax.typing import DTypeLike
 
 from acl_jax.core.activation import Activation, ActivationLike, as_activation
-from acl_jax.core.arguments import flag
-from acl_jax.core.errors import require
+from acl_jax.core.errors import flag, require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import INDEX_TYPES, broadcast_shape, require_real, require_type, single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op
@@ -21,8 +20,8 @@ from acl_jax.kernels import rescale, xnnpack
 from acl_jax.kernels.rescale import Integers
 from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 from acl_jax.quant.fixed_point import INT32_MAX, scale_by
-from acl_jax.quant.output_stage import clamp_range
 from acl_jax.quant.plane import Plane
+from acl_jax.quant.rounding import clamp_range
 
 _Binary = Callable[[jax.Array, jax.Array], jax.Array]
 # From a's steps and scale, b's, and the output's scale, to the output's steps.

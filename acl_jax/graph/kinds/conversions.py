@@ -11,7 +11,7 @@ from acl_jax.kernels import rescale, xnnpack
 from acl_jax.kernels.rescale import Integers
 from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.quant.fixed_point import scale_by
-from acl_jax.quant.output_stage import clamp_range
+from acl_jax.quant.rounding import clamp_range
 
 
 @op(elementwise=True, converts=True, takes_out_quant=True)

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acl_jax.core.arguments import flag, integer, is_sequence
-from acl_jax.core.errors import require
+from acl_jax.core.errors import flag, integer, is_sequence, require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import finite, require_addressable, require_real
 from acl_jax.graph.opdef import Computation, Context, op

@@ -8,8 +8,7 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import Pair, PairLike, Widths, flag, int_pair, integer, is_sequence
-from acl_jax.core.errors import require
+from acl_jax.core.errors import Pair, PairLike, Widths, flag, int_pair, integer, is_sequence, require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import integers, require_type, single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from acl_jax.core.arguments import Bounds, axis_index, is_integer, is_sequence
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.errors import Bounds, ValidationError, axis_index, is_integer, is_sequence, require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import INDEX_TYPES, distinct_axes, integers, require_type
 from acl_jax.graph.opdef import Computation, Context, Scales, op

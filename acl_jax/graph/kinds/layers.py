@@ -11,22 +11,19 @@ import numpy as np
 from acl_jax.codegen.host import host_target
 from acl_jax.core import layout as layouts
 from acl_jax.core.activation import ActivationLike, as_activation
-from acl_jax.core.arguments import flag
-from acl_jax.core.errors import require
-from acl_jax.core.host import Target
+from acl_jax.core.errors import flag, require
 from acl_jax.core.quantization import Quantization
+from acl_jax.core.target import Target
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.ops import functions
-from acl_jax.ops.layer import EIGHT_BIT_TYPES
-from acl_jax.ops.plan import Plan
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, WeightedLayer
+from acl_jax.ops.plan import Plan, select
 from acl_jax.ops.pooling import Pooling
-from acl_jax.ops.select import select
 from acl_jax.ops.stages import describe
 from acl_jax.ops.transposed import TransposedConvolution
-from acl_jax.ops.weighted import WeightedLayer
-from acl_jax.quant.output_stage import clamp_range
+from acl_jax.quant.rounding import clamp_range
 
 _weighted_op = partial(op, weighted=True, clamps_floats=True, scales=Scales.OWN, takes_out_quant=True)
 

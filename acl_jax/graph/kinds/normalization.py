@@ -7,8 +7,7 @@ from jax import lax
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.activation import ActivationLike, as_activation
-from acl_jax.core.arguments import integer
-from acl_jax.core.errors import require
+from acl_jax.core.errors import integer, require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import finite, require_rows, require_type, single_quant
@@ -16,7 +15,7 @@ from acl_jax.graph.kinds.activations import output_at
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale
 from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
-from acl_jax.quant.output_stage import clamp_range
+from acl_jax.quant.rounding import clamp_range
 
 _LEAST_LENGTH = 1e-6
 

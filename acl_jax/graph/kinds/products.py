@@ -8,8 +8,7 @@ import numpy as np
 from jax import lax
 
 from acl_jax.core.activation import ActivationLike
-from acl_jax.core.arguments import flag, is_integer, one_of
-from acl_jax.core.errors import require
+from acl_jax.core.errors import flag, is_integer, one_of, require
 from acl_jax.core.geometry import Span
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import broadcast_shape, integers, require_real, require_type, single_quant
@@ -18,7 +17,7 @@ from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale
 from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 from acl_jax.quant.fixed_point import scale_by
-from acl_jax.quant.output_stage import clamp_range
+from acl_jax.quant.rounding import clamp_range
 
 
 @op(scales=Scales.OWN, takes_out_quant=True)

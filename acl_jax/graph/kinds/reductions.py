@@ -10,8 +10,7 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from acl_jax.core.arguments import Axes, axis_index, flag
-from acl_jax.core.errors import require
+from acl_jax.core.errors import Axes, axis_index, flag, require
 from acl_jax.core.primitives import wide
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
@@ -22,7 +21,7 @@ from acl_jax.kernels.rescale import Integers
 from acl_jax.kernels.unfused import written_out
 from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 from acl_jax.quant.fixed_point import scale_by
-from acl_jax.quant.output_stage import clamp_range
+from acl_jax.quant.rounding import clamp_range
 
 _Function = Callable[[jax.Array], Integers]
 

@@ -11,8 +11,7 @@ from jax import lax
 from jax.typing import DTypeLike
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import axis_index, int_pair, is_integer, is_sequence, one_of
-from acl_jax.core.errors import require
+from acl_jax.core.errors import axis_index, int_pair, is_integer, is_sequence, one_of, require
 from acl_jax.core.tensor import stored_value
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import INDEX_TYPES, broadcast_shape, integers, require_addressable, require_type, single_quant

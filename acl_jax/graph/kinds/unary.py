@@ -13,7 +13,7 @@ from acl_jax.graph.checks import INDEX_TYPES, require_real, require_type, single
 from acl_jax.graph.opdef import Computation, Context, op
 from acl_jax.kernels import rescale, unary
 from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
-from acl_jax.quant.output_stage import clamp_range
+from acl_jax.quant.rounding import clamp_range
 from acl_jax.quant.table import apply_table
 
 # From the input's steps and scale, and the output's scale, to the output's steps.

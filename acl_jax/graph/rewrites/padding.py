@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import int_pair
+from acl_jax.core.errors import int_pair
 from acl_jax.core.geometry import Geometry, Span
 from acl_jax.graph.editor import Editor, Substitution
 from acl_jax.graph.ir import Node

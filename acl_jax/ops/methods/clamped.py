@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
-from acl_jax.core.memory_padding import PaddingSize
+from acl_jax.core.target import Target
+from acl_jax.core.tensor_info import PaddingSize
 from acl_jax.kernels.clamped import clamped_offsets, depthwise_clamped
 from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.layer import Method, Packed, Recipe, Run, Step
 from acl_jax.ops.methods.steps import fill_border
-from acl_jax.ops.recipe import Method, Recipe, Run, Step
-from acl_jax.ops.weighted import Packed
 
 
 def _why_not(layer: Convolution, target: Target) -> str | None:

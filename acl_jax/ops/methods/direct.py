@@ -3,11 +3,11 @@
 from typing import Any
 
 from acl_jax.core.layout import NHWC
-from acl_jax.core.memory_padding import PaddingSize
+from acl_jax.core.tensor_info import PaddingSize
 from acl_jax.kernels.direct import direct_bordered, direct_flat_row, direct_per_pixel
 from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.layer import Method, Recipe, Run, Step
 from acl_jax.ops.methods.steps import centred_weights, fill_border, output_stage
-from acl_jax.ops.recipe import Method, Recipe, Run, Step
 
 
 def _clipping(layer: Convolution) -> Recipe:

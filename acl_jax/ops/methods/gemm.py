@@ -6,15 +6,14 @@ from typing import Any
 from jax import lax
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
+from acl_jax.core.target import Target
 from acl_jax.core.tensor import Tensor, wrap_buffer
 from acl_jax.kernels.gemm import matmul, pack_matrix, to_signed
 from acl_jax.kernels.im2col import col2im, column_order, im2col
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.dense import FullyConnected
-from acl_jax.ops.recipe import Method, Recipe, Run, Step
-from acl_jax.ops.weighted import Packed, WeightedLayer
+from acl_jax.ops.layer import Method, Packed, Recipe, Run, Step, WeightedLayer
 
 
 def _convolution(layer: Convolution, target: Target) -> Recipe:

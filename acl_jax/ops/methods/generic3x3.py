@@ -3,13 +3,13 @@
 from typing import Any
 
 from acl_jax.core.access import Horizontal
-from acl_jax.core.host import Target
 from acl_jax.core.layout import NCHW
+from acl_jax.core.target import Target
 from acl_jax.core.window import calculate_max_window
 from acl_jax.kernels.generic3x3 import depthwise_generic3x3, input_access, outputs_per_step
 from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.layer import Method, Recipe, Run, Step
 from acl_jax.ops.methods.steps import centred_weights, fill_border, output_stage, why_not_3x3
-from acl_jax.ops.recipe import Method, Recipe, Run, Step
 
 
 def _why_not(layer: Convolution, target: Target) -> str | None:

@@ -1,4 +1,4 @@
-"""The method "native": a layer as machine code that is generated for this CPU."""
+"""The method "native": a layer as machine code that is generated for this CPU. `native_gpu.py` has a GPU's."""
 
 import math
 from collections.abc import Sequence
@@ -21,17 +21,17 @@ from acl_jax.codegen.kernels.stage import Stage
 from acl_jax.codegen.schedule import Address, Planner
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry
-from acl_jax.core.host import Target
 from acl_jax.core.layout import NCHW, NHWC
 from acl_jax.core.primitives import by_platform
+from acl_jax.core.target import Target
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.kernels.phases import Phase, phase_size, phase_weights, split_phases
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.dense import FullyConnected
+from acl_jax.ops.layer import Method, Recipe, Run, Step, WeightedLayer
+from acl_jax.ops.methods.native_gpu import NATIVE_GPU
 from acl_jax.ops.methods.plain import plain_method
-from acl_jax.ops.recipe import Method, Recipe, Run, Step
 from acl_jax.ops.transposed import TransposedConvolution
-from acl_jax.ops.weighted import WeightedLayer
 
 UNBOUNDED = (-math.inf, math.inf)
 
@@ -211,6 +211,8 @@ def _phase_geometry(phase: Phase | None, image: tuple[int, int], output: tuple[i
 
 
 def _why_not(layer: WeightedLayer, target: Target) -> str | None:
+    if target.platform == "gpu":
+        return NATIVE_GPU.why_not(layer, target)
     if target.platform != "cpu":
         return f"it needs platform 'cpu' or 'gpu', got {target.platform!r}"
     if target.isa is None:
@@ -234,6 +236,8 @@ def _is_mostly_padding(geometry: Geometry) -> bool:
 
 @lru_cache(1024)
 def _recipe(layer: WeightedLayer, target: Target) -> Recipe:
+    if target.platform == "gpu":
+        return NATIVE_GPU.recipe(layer, target)
     native = NativeLayer(_widened(layer), target)
 
     result_type = jax.ShapeDtypeStruct(layer.output.shape, native.layer.output.dtype)

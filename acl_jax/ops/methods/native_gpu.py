@@ -17,14 +17,13 @@ from acl_jax.codegen.gpu.kernels.layer import Array
 from acl_jax.codegen.gpu.kernels.layer import Layer as KernelLayer
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import Geometry
-from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
 from acl_jax.core.primitives import by_platform
+from acl_jax.core.target import Target
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.dense import FullyConnected
+from acl_jax.ops.layer import Method, Packed, Recipe, Step, WeightedLayer
 from acl_jax.ops.methods.plain import plain_method
-from acl_jax.ops.recipe import Method, Recipe, Step
-from acl_jax.ops.weighted import Packed, WeightedLayer
 from acl_jax.quant.plane import Plane
 
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from acl_jax.core.host import Target
 from acl_jax.core.layout import NHWC
-from acl_jax.core.memory_padding import PaddingSize
+from acl_jax.core.target import Target
+from acl_jax.core.tensor_info import PaddingSize
 from acl_jax.kernels.optimized3x3 import depthwise_optimized3x3, work_blocks
 from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.layer import Method, Recipe, Run, Step
 from acl_jax.ops.methods.steps import centred_weights, output_stage, why_not_3x3
-from acl_jax.ops.recipe import Method, Recipe, Run, Step
 
 
 def _why_not(layer: Convolution, target: Target) -> str | None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from acl_jax.core.host import Target
+from acl_jax.core.target import Target
 from acl_jax.kernels.phases import Phase, interleave, phase_inputs, phase_size, phase_weights, split_phases
-from acl_jax.ops.recipe import Method, Recipe, Run, Step
+from acl_jax.ops.layer import Method, Recipe, Run, Step
 from acl_jax.ops.transposed import TransposedConvolution, resized
 
 

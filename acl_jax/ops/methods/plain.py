@@ -1,13 +1,12 @@
 """The pure JAX form that stands in for a custom kernel where that cannot run."""
 
 from acl_jax.ops.convolution import Convolution
+from acl_jax.ops.layer import Method, WeightedLayer
 from acl_jax.ops.methods.gemm import FULLY_CONNECTED_GEMM, GEMM
 from acl_jax.ops.methods.phases import in_phases
 from acl_jax.ops.methods.shifted import SHIFTED
 from acl_jax.ops.methods.xla import XLA
-from acl_jax.ops.recipe import Method
 from acl_jax.ops.transposed import TransposedConvolution
-from acl_jax.ops.weighted import WeightedLayer
 
 
 def plain_method(layer: WeightedLayer) -> Method:

@@ -9,11 +9,10 @@ from acl_jax.core.layout import NHWC
 from acl_jax.core.quantization import Quantization
 from acl_jax.kernels.pooling import window_counts, window_max, window_sum
 from acl_jax.kernels.unfused import written_out
+from acl_jax.ops.layer import Method, Recipe, Step
 from acl_jax.ops.pooling import Pooling
-from acl_jax.ops.recipe import Method, Recipe, Step
 from acl_jax.quant import acl_pooling
-from acl_jax.quant.output_stage import OutputStage, clamp_range
-from acl_jax.quant.rounding import Arithmetic
+from acl_jax.quant.rounding import Arithmetic, OutputStage, clamp_range
 from acl_jax.quant.table import apply_table
 
 

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from acl_jax.core.host import Target
+from acl_jax.core.target import Target
 from acl_jax.kernels.shifted import depthwise_shifted, sum_channels
 from acl_jax.kernels.unfused import written_out
 from acl_jax.ops.convolution import Convolution
-from acl_jax.ops.recipe import Method, Recipe, Run, Step
-from acl_jax.ops.weighted import Packed
+from acl_jax.ops.layer import Method, Packed, Recipe, Run, Step
 
 
 def _why_not(layer: Convolution, target: Target) -> str | None:

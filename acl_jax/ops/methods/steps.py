@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from acl_jax.core.activation import IDENTITY
-from acl_jax.core.memory_padding import PaddingSize
+from acl_jax.core.tensor_info import PaddingSize
 from acl_jax.ops.convolution import Convolution
-from acl_jax.ops.recipe import Step
-from acl_jax.ops.weighted import Packed
+from acl_jax.ops.layer import Packed, Step
 
 
 def centred_weights(layer: Convolution) -> Callable[[Any, Any], Packed]:

@@ -4,14 +4,13 @@ import math
 from typing import Any
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.arguments import Pair
-from acl_jax.core.host import Target
+from acl_jax.core.errors import Pair
 from acl_jax.core.layout import NHWC
+from acl_jax.core.target import Target
 from acl_jax.kernels.tiles import tiling
 from acl_jax.kernels.winograd import transform_weights, winograd
 from acl_jax.ops.convolution import Convolution
-from acl_jax.ops.recipe import Method, Recipe, Run, Step
-from acl_jax.ops.weighted import Packed
+from acl_jax.ops.layer import Method, Packed, Recipe, Run, Step
 
 # For each kernel, the outputs that one tile gives.
 _BLOCKS = {

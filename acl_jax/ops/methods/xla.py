@@ -10,15 +10,14 @@ from jax import lax
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.geometry import NO_PADDING
-from acl_jax.core.host import Target
 from acl_jax.core.primitives import rerouted
+from acl_jax.core.target import Target
 from acl_jax.kernels.gemm import to_signed
 from acl_jax.kernels.taps import pad_image
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.lax_call import LaxCall
-from acl_jax.ops.recipe import Method, Recipe, Run, Step
+from acl_jax.ops.layer import Method, Packed, Recipe, Run, Step
 from acl_jax.ops.transposed import TransposedConvolution
-from acl_jax.ops.weighted import Packed
 
 
 @dataclass(frozen=True)

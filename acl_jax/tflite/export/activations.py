@@ -8,7 +8,7 @@ from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.kinds import OPS
 from acl_jax.graph.opdef import Context
-from acl_jax.quant.output_stage import clamp_range
+from acl_jax.quant.rounding import clamp_range
 from acl_jax.quant.table import tabulate
 from acl_jax.tflite.export.draft import Draft, Stored
 from acl_jax.tflite.export.site import Site

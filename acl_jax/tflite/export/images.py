@@ -6,8 +6,7 @@ import numpy as np
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.activation import ActivationLike, as_activation
-from acl_jax.core.arguments import PairLike
-from acl_jax.core.errors import require
+from acl_jax.core.errors import PairLike, require
 from acl_jax.core.geometry import NO_PADDING, Geometry
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.kernels.pooling import lowest

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from acl_jax.core.arguments import Bounds, Widths, int_pair
-from acl_jax.core.errors import require
+from acl_jax.core.errors import Bounds, Widths, int_pair, require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import distinct_axes
 from acl_jax.tflite.export.activations import look_up, table_of

@@ -11,7 +11,7 @@ from acl_jax.core.errors import require
 from acl_jax.core.geometry import Geometry, resolve_padding
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.ops.weighted import WeightedLayer
+from acl_jax.ops.layer import WeightedLayer
 from acl_jax.tflite.export.activations import FUSED_OPTION, activate_stored, emit_activated, fused_number
 from acl_jax.tflite.export.draft import Draft, Stored, with_type
 from acl_jax.tflite.export.site import Order, Site, permuted

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acl_jax.core.arguments import axis_index
-from acl_jax.core.errors import ValidationError, require
+from acl_jax.core.errors import ValidationError, axis_index, require
 from acl_jax.graph.checks import distinct_axes
 from acl_jax.tflite.operators.operator import Operator, Translation
 

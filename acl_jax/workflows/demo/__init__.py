@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from acl_jax.core.arguments import integer
+from acl_jax.core.errors import integer
 from acl_jax.model.files import load
 from acl_jax.model.model import Model
 from acl_jax.workflows.demo.digits import draw_digits

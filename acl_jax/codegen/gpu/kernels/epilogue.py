@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acl_jax.codegen.gpu.thread import Thread, Word
-from acl_jax.quant.output_stage import OutputStage
-from acl_jax.quant.rounding import Arithmetic
+from acl_jax.quant.rounding import Arithmetic, OutputStage
 
 LARGEST_RATIO = 2.0**30
 

@@ -18,7 +18,7 @@ import numpy as np
 from acl_jax.codegen.gpu.hardware import Architecture
 from acl_jax.codegen.gpu.kernels.epilogue import Epilogue, stage_table
 from acl_jax.core.geometry import Geometry
-from acl_jax.quant.output_stage import OutputStage
+from acl_jax.quant.rounding import OutputStage
 
 Array: TypeAlias = np.ndarray | jax.Array
 

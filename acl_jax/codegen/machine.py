@@ -1,21 +1,11 @@
-"""What the machine under this process has, and the `Target` that code is chosen for."""
+"""What the machine under this process has."""
 
 import math
 import os
 import platform
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-
-
-@dataclass(frozen=True)
-class Target:
-    """Where a layer will run. Without an instruction set there are no generated kernels, only JAX's own code."""
-
-    platform: str  # "cpu", "gpu" or "tpu", which stands for any other.
-    isa: str | None = None
-    threads: int = 1
 
 
 def machine_name() -> str:
