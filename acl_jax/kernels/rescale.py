@@ -115,7 +115,8 @@ def float32_ratio(numerator: float, denominator: float) -> float:
 def separately_rounded(product: jax.Array | np.ndarray) -> jax.Array | np.ndarray:
     """Keep XLA from regrouping a float product or fusing it into an addition, which would change its last bit."""
     is_safe = product.dtype.kind == "i" or isinstance(product, np.ndarray)
-    return product if is_safe else jnp.where(product != product, jnp.nan, product)
+    # It changes only the sign of a zero. A test for NaN would be dropped wherever LLVM can prove that there is none.
+    return product if is_safe else jnp.where(product == 0, 0, product)
 
 
 def mean_steps(total: Integers, count: int, ratio: float, *, twice: bool) -> Integers:
