@@ -33,6 +33,7 @@ _MOST_SHIFTED_MULTIPLIER = 64
 _MOST_GRAY_TAPS = 25
 _MOST_UNROLLED_TAPS = 49
 _FEW_OUTPUTS, _MANY_INPUTS = 4, 16
+_MANY_UPSAMPLED_INPUTS = 64
 _FEW_PIXELS, _MANY_WEIGHTS = 40, 2**16
 
 
@@ -280,17 +281,26 @@ def _plainest(layer: Layer) -> str:
 def _is_faster_generated(layer: Layer) -> bool:
     """Of a float layer on its own. Only XLA's dense kernels ever win."""
     plain = layer.upsampled if isinstance(layer, TransposedConvolution) else layer
-    if not isinstance(plain, WeightedLayer) or (isinstance(plain, Convolution) and plain.groups > 1):
+    if not isinstance(plain, WeightedLayer):
         return True
+    if isinstance(plain, Convolution) and plain.groups > 1:
+        return plain is not layer or not _only_scales(plain)
     pixels = math.prod(plain.output.shape) // plain.output_channels
     if isinstance(pixels, int) and pixels < _FEW_PIXELS and plain.w.size >= _MANY_WEIGHTS:
         return False  # Packing the weights would take longer than using them.
     if not isinstance(plain, Convolution):
         return True
+    if plain is not layer and plain.input_channels >= _MANY_UPSAMPLED_INPUTS:
+        return False  # XLA skips the zeros too, and in one pass.
     if plain.output_channels <= _FEW_OUTPUTS and plain.input_channels >= _MANY_INPUTS:
         return False  # Vectors run along the outputs, and would be mostly empty.
     # A 1x1 layer of planes is a product as it stands, with no transposing.
     return plain.layout == NHWC or not plain.is_pointwise or _float_on_cpu(plain) != "gemm"
+
+
+def _only_scales(layer: Convolution) -> bool:
+    """Whether each output is one input times a weight, which XLA fuses with its neighbours."""
+    return layer.is_pointwise and layer.groups == layer.input_channels == layer.output_channels
 
 
 def _is_gray(layer: Convolution) -> bool:
@@ -301,6 +311,8 @@ def _is_gray(layer: Convolution) -> bool:
 def _float_on_cpu(layer: Convolution | TransposedConvolution) -> str:
     """A call sees these layers again as calls of `lax`, so the rule must not depend on a layer's name."""
     plain = layer.upsampled if isinstance(layer, TransposedConvolution) else layer
+    if plain is layer and _only_scales(plain):
+        return "xla"
     fewer, more = sorted((plain.input_channels, plain.output_channels))
     most_multiplier = _MOST_SHIFTED_MULTIPLIER if plain.groups > 1 else 1
     # Gradients for each sample look like such a layer, with a kernel as large as its image.

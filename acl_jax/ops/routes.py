@@ -33,6 +33,7 @@ from acl_jax.ops.plan import Plan, select
 
 _LAX_IS_FASTEST = "lax is the fastest for this shape"
 _LEAST_LAX_CHANNELS = 64
+_LEAST_GRADIENT_CHANNELS = 4  # With fewer, a product does not repay the transposing of its operands.
 _MOST_IM2COL_TAPS = 49  # The matrix is this many times as large as the image.
 
 
@@ -124,6 +125,8 @@ def _float_route(call: LaxCall, target: Target) -> Route:
         if gradients.is_planar_gradient(call):
             return Route("gemm_gradient", partial(gradients.planar_gradient, call, dtype))
         is_pointwise = call.geometry.output == (1, 1)
+        if is_pointwise and call.shapes[0][0] < _LEAST_GRADIENT_CHANNELS:
+            return Route("xla", reason=_LAX_IS_FASTEST)
         if is_pointwise or call.batch_group_count > 1:
             return Route("gemm_gradient", partial(gradients.dense_gradient, call, dtype))
         if not target.isa:

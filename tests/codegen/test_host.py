@@ -20,10 +20,10 @@ X, W = np.ones((1, 4, 4, 2), np.int8), np.ones((3, 3, 2, 2), np.int8)
 
 
 @pytest.fixture
-def _choosing_anew():
-    host._best_isa.cache_clear()
-    yield
-    host._best_isa.cache_clear()
+def _choosing_anew(request):
+    for cached in (host._best_isa, ffi.why_not_here):
+        cached.cache_clear()
+        request.addfinalizer(cached.cache_clear)
 
 
 @pytest.mark.parametrize("isa", ISAS.values(), ids=list(ISAS))
