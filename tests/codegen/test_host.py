@@ -20,10 +20,14 @@ X, W = np.ones((1, 4, 4, 2), np.int8), np.ones((3, 3, 2, 2), np.int8)
 
 
 @pytest.fixture
-def _choosing_anew(request):
-    for cached in (host._best_isa, ffi.why_not_here):
-        cached.cache_clear()
-        request.addfinalizer(cached.cache_clear)
+def _choosing_anew():
+    def forget():
+        host._best_isa.cache_clear()
+        ffi.why_not_here.cache_clear()
+
+    forget()
+    yield
+    forget()
 
 
 @pytest.mark.parametrize("isa", ISAS.values(), ids=list(ISAS))
