@@ -283,8 +283,10 @@ def _is_faster_generated(layer: Layer) -> bool:
     plain = layer.upsampled if isinstance(layer, TransposedConvolution) else layer
     if not isinstance(plain, WeightedLayer):
         return True
+    if isinstance(layer, Convolution) and _only_scales(layer):
+        return False
     if isinstance(plain, Convolution) and plain.groups > 1:
-        return plain is not layer or not _only_scales(plain)
+        return True
     pixels = math.prod(plain.output.shape) // plain.output_channels
     if isinstance(pixels, int) and pixels < _FEW_PIXELS and plain.w.size >= _MANY_WEIGHTS:
         return False  # Packing the weights would take longer than using them.
@@ -300,7 +302,8 @@ def _is_faster_generated(layer: Layer) -> bool:
 
 def _only_scales(layer: Convolution) -> bool:
     """Whether each output is one input times a weight, which XLA fuses with its neighbours."""
-    return layer.is_pointwise and layer.groups == layer.input_channels == layer.output_channels
+    is_gray = layer.geometry.kernel == (1, 1) and layer.input_channels == 1
+    return is_gray or (layer.is_pointwise and layer.groups == layer.input_channels == layer.output_channels)
 
 
 def _is_gray(layer: Convolution) -> bool:
