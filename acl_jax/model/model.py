@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 from jax import export
@@ -18,6 +19,9 @@ from acl_jax.model.layers import LayerRecord, describe_layers
 from acl_jax.model.staged import batch_sharding
 from acl_jax.model.trainable import Trainable, trainable
 from acl_jax.quant.rounding import as_rounding
+
+# A model that is made of another's graph keeps that one's labels and packed files.
+_files: WeakKeyDictionary[Graph, bytes] = WeakKeyDictionary()
 
 
 @jax.tree_util.register_pytree_node_class
@@ -55,7 +59,8 @@ class Model:
         threads = None if threads is None else integer("threads", threads, minimum=1)
         settings = Settings(names, mode, flag("optimize", optimize), threads)
         # Internal: the rest of acl_jax finds the module as it was written here, and its programs.
-        self.compiled = CompiledModule(graph if isinstance(graph, Module) else Module(graph), settings)
+        module = graph if isinstance(graph, Module) else Module(graph, _files.get(graph, b""))
+        self.compiled = CompiledModule(module, settings)
         self._leaves: Sequence[Array] = self.compiled.leaves
 
     @property
@@ -71,6 +76,7 @@ class Model:
     @property
     def graph(self) -> Graph:
         """The graph that runs: optimised, and with a backend for each node."""
+        _files[self.compiled.program.graph] = self.compiled.module.file
         return self.compiled.program.graph
 
     @property

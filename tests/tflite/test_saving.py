@@ -16,6 +16,7 @@ from acl_jax.tflite.reader import read
 from acl_jax.tflite.records import ModelRecord, OperatorRecord, SignatureRecord, TensorRecord
 from acl_jax.tflite.writer import write
 from tests.support import data
+from tests.support.classifiers import image_classifier
 from tests.support.litert import LiteRT
 
 ONES = np.ones(2, np.float32)
@@ -145,3 +146,12 @@ def test_buffers_are_aligned_for_kernels_that_read_them_in_place():
     file = write(replace(SHARING, buffers=(b"", ONES.tobytes(), b"odd", b"x" * 21)))
     start = np.frombuffer(file, np.uint8).ctypes.data
     assert [(np.frombuffer(buffer, np.uint8).ctypes.data - start) % 16 for buffer in read(file).buffers[1:]] == [0] * 3
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_model_of_another_s_graph_keeps_its_packed_files(optimize, tmp_path):
+    acl.save(image_classifier(), path := tmp_path / "model.tflite")
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("labels.txt", "cat")
+    acl.save(acl.Model(acl.load(path, optimize=optimize).graph, rounding="acl"), path)
+    assert zipfile.Path(path, "labels.txt").read_text() == "cat"
