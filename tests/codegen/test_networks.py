@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 
 import acl_jax as acl
+from acl_jax import codegen
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.schedule import Planner
 from acl_jax.core.target import Target
 from acl_jax.model.program import Program
 from acl_jax.quant.rounding import ROUNDINGS
+from tests.support import oracles
 from tests.support.generated import run_emulated, run_guarded, target_for
 from tests.support.litert import LiteRT, assert_matches
 from tests.support.oracles import random_array
@@ -128,3 +130,44 @@ def test_outputs_that_are_an_input_or_each_other():
     expected = [batch.reshape(6, 3), 2 * batch, 2 * batch.reshape(9, 2), 2 * batch]
     for results in (model(batch), jax.jit(model)(batch)):
         assert [y.tolist() for y in results] == [y.tolist() for y in expected]
+
+
+def random_chain(rng):
+    """Layers with any windows, and the NumPy oracle's function for them."""
+    net = Network(np.int8, (*rng.integers(6, 20, size=2).tolist(), int(rng.choice([3, 16, 21]))))
+    x, steps = net.x, []
+    for is_depthwise in rng.random(4) < 0.5:
+        kernel = (1, 1) if not is_depthwise and rng.random() < 0.6 else rng.integers(1, 4, size=2).tolist()
+        stride, dilation = (tuple(rng.choice([1, 1, 1, 2, 3], size=2).tolist()) for _ in range(2))
+        padding = tuple(tuple(pair) for pair in rng.integers(0, 4, size=(2, 2)).tolist())
+        if not is_depthwise and kernel == (1, 1) and rng.random() < 0.7:
+            stride, padding = (1, 1), ((0, 0), (0, 0))
+        channels = x.info.shape[-1]
+        w = net.weights(*kernel, *((1, channels) if is_depthwise else (channels, int(rng.choice([16, 21])))))
+        window = {"stride": stride, "padding": padding, "dilation": dilation, "groups": channels if is_depthwise else 1}
+        if acl.validate(acl.conv2d, x.info, w, **window):
+            before, x = x.info.quant, net.g.conv2d(x, w, **window, **net.ending())
+            steps.append((before, w, window, x.info.quant))
+
+    def oracle(image):
+        for before, w, window, after in steps:
+            total = oracles.conv2d(image.astype(int) - before.zero_point, np.asarray(w), **window)
+            image = oracles.requantize(total, before.scale * w.quant.scale / after.scale, after.zero_point, -128, 127)
+        return image
+
+    return net.g.build(x), oracle
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_bands_of_any_height_hand_on_the_right_rows(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    for module in (codegen.kernels.blocks, codegen.kernels.dense):
+        monkeypatch.setattr(module, "BAND_BYTES", int(rng.choice([1, 2000, 9000])))
+        monkeypatch.setattr(module, "_LEAST_PIXELS", 1)
+    graph, oracle = random_chain(rng)
+    program = Program(acl.Model(graph, backends=["cpu"]).graph, ROUNDINGS["tflite"])
+    (segment,), samples = program.segments, int(rng.integers(1, 4))
+    x = random_array(rng, (samples, *graph.tensors[graph.inputs[0]].shape[1:]), np.int8)
+    weights = segment.weights({}, program.weights["packed"])
+    (result,) = run_guarded(segment.function, [x, *weights], samples, threads=int(rng.integers(1, 5)))
+    np.testing.assert_array_equal(result[:, 0], oracle(x))
