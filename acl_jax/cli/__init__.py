@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from acl_jax.cli import process
+from acl_jax.cli.failures import report_failure
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,7 +21,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     except (Exception, KeyboardInterrupt) as error:
-        from acl_jax.cli.failures import report_failure
-
         return report_failure(error)
     return 0

@@ -9,7 +9,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import numpy as np
@@ -67,7 +67,8 @@ class Runtime:
                 _libc().pthread_mutex_init(ctypes.c_void_p(seat + _MUTEX), None)
                 _libc().pthread_cond_init(ctypes.c_void_p(seat + _CONDITION), None)
                 helper = _function("acl_help", 1)
-                threading.Thread(target=helper, args=(self._threads,), name="acl_jax", daemon=True).start()
+                with suppress(RuntimeError):  # Where no more threads are allowed, the others take its tasks.
+                    threading.Thread(target=helper, args=(self._threads,), name="acl_jax", daemon=True).start()
                 self._threads += 1
 
     def _load(self, kernel: Microkernel) -> None:

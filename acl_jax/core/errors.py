@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
-import numpy as np
-
 
 class ValidationError(ValueError):
     """A layer's arguments, or a model's inputs, are not acceptable.
@@ -47,16 +45,19 @@ Widths: TypeAlias = Sequence[Sequence[int]]  # (before, after) for each axis.
 _LARGEST_EXTENT = 2**31 - 1  # Coordinates in an image are int32.
 
 
+def _in_numpy(value: Any, kinds: str | None = None) -> bool:
+    """Whether it is a NumPy scalar of one of these kinds, or without them an array. `--help` must not import NumPy."""
+    if not hasattr(value, "__array_interface__") or not hasattr(value, "ndim"):
+        return False
+    return value.ndim == 0 and value.dtype.kind in kinds if kinds else value.ndim > 0
+
+
 def is_integer(value: object) -> TypeGuard[int]:
-    if isinstance(value, np.ndarray):
-        return value.ndim == 0 and value.dtype.kind in "iu"
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return not isinstance(value, bool) if isinstance(value, int) else _in_numpy(value, "iu")
 
 
-def is_sequence(value: object, length: int | None = None) -> TypeGuard[Sequence[Any]]:
-    if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0):
-        return length is None or len(value) == length
-    return False
+def is_sequence(value: Any, length: int | None = None) -> TypeGuard[Sequence[Any]]:
+    return (isinstance(value, list | tuple) or _in_numpy(value)) and length in (None, len(value))
 
 
 def integer(name: str, value: object, *, minimum: int) -> int:
@@ -76,7 +77,7 @@ def int_pair(name: str, value: object, *, minimum: int = 1) -> Pair:
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not (isinstance(value, bool) or _in_numpy(value, "b")):
         raise ValidationError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 
