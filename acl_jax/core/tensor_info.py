@@ -232,7 +232,7 @@ def _checked_dtype(dtype: DTypeLike) -> np.dtype:
         checked = np.dtype(dtype)
     except (TypeError, ValueError):
         checked = np.dtype(object)
-    if dtype is None or not (checked.kind in "biuf" or jnp.issubdtype(checked, jnp.floating)):
+    if dtype is None or not (checked.kind in "biufc" or jnp.issubdtype(checked, jnp.floating)):
         raise ValidationError(f"dtype must be a float, integer or boolean type, got {dtype!r}")
     return checked.newbyteorder("=") if checked.byteorder in "<>" else checked
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 # The tensor types that we can run, by their names in the schema.
-DTYPES = {name.upper(): np.dtype(name) for name in ("float32", "float16", "int8", "uint8", "int32", "int64", "bool")}
+_TYPE_NAMES = "float16 float32 float64 complex64 int8 int16 int32 int64 uint8 uint16 uint32 bool"
+DTYPES = {name.upper(): np.dtype(name) for name in _TYPE_NAMES.split()}
 
 
 @dataclass(frozen=True, eq=False)

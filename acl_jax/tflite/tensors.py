@@ -136,7 +136,7 @@ def _info(tensor: TensorRecord, *, is_constant: bool) -> TensorInfo:
     dtype, record = DTYPES[tensor.type], tensor.quantization
     quant = None
     # The scale of an int32 bias follows from the layer's other scales, and converters leave it 0 at times.
-    if record and record.scale.size and dtype.itemsize == 1 and dtype.kind in "iu":
+    if record and record.scale.size and dtype in (np.int8, np.uint8, np.int16):
         zero_point = record.zero_point if record.zero_point.size else 0
         if not is_constant and (record.scale == 0).any():
             raise UnsupportedError("activation (its scale must be finite and positive as a float32, got 0)")
