@@ -15,13 +15,15 @@ from acl_jax.codegen.kernels.layer import Weights
 from acl_jax.codegen.kernels.moves import Axis, copy
 from acl_jax.codegen.schedule import Address, Planner
 from acl_jax.core.target import Target
-from acl_jax.graph.ir import Graph
+from acl_jax.graph.ir import Graph, computation_of
+from acl_jax.quant.rounding import ROUNDINGS
 
 
 class Segment:
     """`forms` has the nodes by their position, and `packed` the packed weights of those that are layers.
 
     Its `inputs` differ from sample to sample. The tensors that do not are `shared`, and are passed as weights are.
+    A form is given its node's activations and then its packed arrays, and after those an argument for each output.
     """
 
     platform = "one_cpu"
@@ -33,16 +35,14 @@ class Segment:
         self.positions = list(forms)
         self._graph, self._forms, self._target = graph, forms, target
         self._packed = {position: packed[position] for position in forms if position in packed}
-        self._operands = {
-            position: [t for t in graph.nodes[position].inputs[: 1 if position in packed else None] if t is not None]
-            for position in forms
-        }
-        self._results = {position: graph.nodes[position].outputs[0] for position in forms}
+        self._operands = {position: _activations(graph, position, is_packed=position in packed) for position in forms}
+        self._results = {position: graph.nodes[position].outputs for position in forms}
         self._readers = Counter(tensor for tensors in self._operands.values() for tensor in tensors)
-        written = set(self._results.values())
-        self.inputs = [tensor for tensor in self._readers if tensor not in written and tensor in per_sample]
+        written = [tensor for tensors in self._results.values() for tensor in tensors]
+        unwritten = self._readers.keys() - written
+        self.inputs = [tensor for tensor in self._readers if tensor in unwritten and tensor in per_sample]
         self.shared = [tensor for tensor in self._readers if tensor not in per_sample]
-        self.outputs = [tensor for tensor in self._results.values() if tensor in wanted]
+        self.outputs = [tensor for tensor in written if tensor in wanted]
 
     def weights(self, values: Mapping[int, Any], packed: Mapping[int, Sequence[Any]]) -> list[Any]:
         """The function's weights, from the tensors' values and the layers' packed weights."""
@@ -88,14 +88,16 @@ class Segment:
             return Operand(place(tensor), (samples, *[1] * (rank - len(shape)), *shape), dtype)
 
         for chain in self._chains():
-            plan.label, form, result = chain[0], self._forms[chain[0]], self._results[chain[-1]]
+            plan.label, form, results = chain[0], self._forms[chain[0]], self._results[chain[-1]]
             if form.layer:
                 members = [(layer, Weights(*packed[at]), at) for at in chain if (layer := self._forms[at].layer)]
-                schedule_chain(plan, members, place(self._operands[chain[0]][0]), place(result))
+                schedule_chain(plan, members, place(self._operands[chain[0]][0]), place(results[0]))
             elif describe := (self._forms[chain[-1]].gated if len(chain) > 1 else form.describe):
-                out = operand(result)
-                operands = [operand(tensor, len(out.shape) - 1) for tensor in self._operands[chain[0]]]
-                describe(plan, operands + [Operand(at, (), out.dtype) for at in packed.get(chain[0], ())], out)
+                rank = self._graph.tensors[results[0]].ndim * self._graph.nodes[chain[0]].op.elementwise
+                operands = [operand(tensor, rank) for tensor in self._operands[chain[0]]]
+                arrays = zip(packed.get(chain[0], ()), self._packed.get(chain[0], ()), strict=True)
+                operands += [Operand(at, (1, *array.shape), array.dtype) for at, array in arrays]
+                describe(plan, operands, *map(operand, results))
         for tensor, address in zip(self.outputs, outputs, strict=True):
             if place(tensor) != address:  # It is a reshaped input, or another output.
                 size = self._type(tensor).size
@@ -107,14 +109,14 @@ class Segment:
         for position, form in self._forms.items():
             if form.describe is None:
                 source = self._operands[position][0]
-                owners[self._results[position]] = owners.get(source, source)
+                owners[self._results[position][0]] = owners.get(source, source)
         return owners
 
     def _chains(self) -> list[list[int]]:
         """The nodes in order. One that alone reads the one before joins it, if the two can run as one."""
         chains: list[list[int]] = []
         for position, form in self._forms.items():
-            before, between = self._forms.get(position - 1), self._results.get(position - 1, -1)
+            before, (between, *_) = self._forms.get(position - 1), self._results.get(position - 1, (-1,))
             is_private = self._readers[between] == self._operands[position].count(between) == 1
             is_private &= between not in self.outputs
             if before and is_private and (form.gated or (form.layer and before.layer)):
@@ -122,3 +124,11 @@ class Segment:
             else:
                 chains.append([position])
         return chains
+
+
+def _activations(graph: Graph, position: int, *, is_packed: bool) -> list[int]:
+    """The operands that a node reads as they are."""
+    node, count = graph.nodes[position], None
+    if is_packed:
+        count = 1 if node.op.weighted else computation_of(node, graph, ROUNDINGS["tflite"]).activations
+    return [tensor for tensor in node.inputs[:count] if tensor is not None]
