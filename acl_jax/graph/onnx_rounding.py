@@ -76,7 +76,7 @@ def mean_stage(x: TensorInfo, output: TensorInfo, count: int) -> OutputStage:
     return _stage(float32_ratio(x.quant.scale, output.quant.scale * count), output)
 
 
-def _matmul(infos: Sequence[Any], output: Any, flips: Sequence[bool], *codes: jax.Array) -> Integers:
+def _matmul(infos: Sequence[Any], output: Any, flips: Sequence[object], *codes: jax.Array) -> Integers:
     a, b = (centred(x.mT if flip else x, info.quant) for x, info, flip in zip(codes, infos, flips, strict=True))
     ratio = float32_ratio(infos[0].quant.scale * infos[1].quant.scale, output.quant.scale)
     return _stage(ratio, output)(jnp.matmul(a, b))
