@@ -1,212 +1,27 @@
-"""Write LLVM IR as text, with Python's operators.
+"""Write LLVM IR as text.
 
-Types are NumPy's, so a value knows whether it is signed. Addresses are int64 values, and offsets count bytes.
+Addresses and sizes are *words*: signed integers as wide as the machine's pointers. Offsets count bytes.
 """
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-Number: TypeAlias = "Value | int | float"
+from acl_jax.codegen.values import Number, Value, Variable, type_name
 
-_FLOAT_NAMES = {4: "float", 8: "double"}
-# For signed integers, unsigned integers and floats.
-_OPERATIONS = {
-    "+": ("add", "add", "fadd"),
-    "-": ("sub", "sub", "fsub"),
-    "*": ("mul", "mul", "fmul"),
-    "/": ("sdiv", "udiv", "fdiv"),
-    "%": ("srem", "urem", "frem"),
-    "&": ("and", "and", ""),
-    "|": ("or", "or", ""),
-    "^": ("xor", "xor", ""),
-    "<<": ("shl", "shl", ""),
-    ">>": ("ashr", "lshr", ""),
-    "<": ("icmp slt", "icmp ult", "fcmp olt"),
-    "<=": ("icmp sle", "icmp ule", "fcmp ole"),
-    ">": ("icmp sgt", "icmp ugt", "fcmp ogt"),
-    ">=": ("icmp sge", "icmp uge", "fcmp oge"),
-    "==": ("icmp eq", "icmp eq", "fcmp oeq"),
-    "!=": ("icmp ne", "icmp ne", "fcmp une"),
-}
-
-
-def type_name(dtype: np.dtype, lanes: int = 0) -> str:
-    bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
-    element = _FLOAT_NAMES[dtype.itemsize] if dtype.kind == "f" else f"i{bits}"
-    return f"<{lanes} x {element}>" if lanes else element
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    """A vector of `lanes` elements, or a scalar if that is 0. Integer division rounds towards zero, as in C."""
-
-    builder: "Builder"
-    name: str
-    dtype: np.dtype
-    lanes: int = 0
-
-    @property
-    def type(self) -> str:
-        return type_name(self.dtype, self.lanes)
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.name}"
-
-    def like(self, other: Number) -> "Value":
-        """A number or a scalar, in every lane of this type."""
-        if not isinstance(other, Value):
-            return self.builder.constant(other, self.dtype, self.lanes)
-        return other.splat(self.lanes) if self.lanes and not other.lanes else other
-
-    def _apply(self, symbol: str, other: Number) -> "Value":
-        right = self.like(other)
-        operation = _OPERATIONS[symbol][{"i": 0, "u": 1, "b": 1, "f": 2}[self.dtype.kind]]
-        dtype = np.bool_ if "cmp" in operation else self.dtype
-        return self.builder.value(f"{operation} {self}, {right.name}", dtype, self.lanes)
-
-    def __add__(self, other: Number) -> "Value":
-        return self._apply("+", other)
-
-    def __sub__(self, other: Number) -> "Value":
-        return self._apply("-", other)
-
-    def __mul__(self, other: Number) -> "Value":
-        return self._apply("*", other)
-
-    def __truediv__(self, other: Number) -> "Value":
-        return self._apply("/", other)
-
-    def __mod__(self, other: Number) -> "Value":
-        return self._apply("%", other)
-
-    def __and__(self, other: Number) -> "Value":
-        return self._apply("&", other)
-
-    def __or__(self, other: Number) -> "Value":
-        return self._apply("|", other)
-
-    def __xor__(self, other: Number) -> "Value":
-        return self._apply("^", other)
-
-    def __lshift__(self, other: Number) -> "Value":
-        return self._apply("<<", other)
-
-    def __rshift__(self, other: Number) -> "Value":
-        return self._apply(">>", other)
-
-    def __lt__(self, other: Number) -> "Value":
-        return self._apply("<", other)
-
-    def __le__(self, other: Number) -> "Value":
-        return self._apply("<=", other)
-
-    def __gt__(self, other: Number) -> "Value":
-        return self._apply(">", other)
-
-    def __ge__(self, other: Number) -> "Value":
-        return self._apply(">=", other)
-
-    def __neg__(self) -> "Value":
-        return self.like(0) - self
-
-    def equals(self, other: Number) -> "Value":
-        return self._apply("==", other)
-
-    def differs(self, other: Number) -> "Value":
-        return self._apply("!=", other)
-
-    def is_index_of(self, size: Number) -> "Value":
-        """0 <= self < size."""
-        return self.view(f"u{self.dtype.itemsize}") < size
-
-    def choose(self, if_true: "Value", if_false: Number) -> "Value":
-        """Lane by lane, for a boolean."""
-        text = f"select {self}, {if_true}, {if_true.like(if_false)}"
-        return self.builder.value(text, if_true.dtype, if_true.lanes)
-
-    def at_least(self, low: Number) -> "Value":
-        """A NaN in `self` stays."""
-        bound = self.like(low)
-        return (bound > self).choose(bound, self)
-
-    def at_most(self, high: Number) -> "Value":
-        bound = self.like(high)
-        return (bound < self).choose(bound, self)
-
-    def clip(self, low: Number, high: Number) -> "Value":
-        return self.at_least(low).at_most(high)
-
-    def astype(self, dtype: DTypeLike) -> "Value":
-        """As a cast in C: integers wrap, and a float that becomes an integer must fit."""
-        old, new = self.dtype, np.dtype(dtype)
-        grows = new.itemsize > old.itemsize or old.kind == "b"
-        if old.kind == "f" and new.kind == "f":
-            operation = "fpext" if grows else "fptrunc"
-        elif "f" in (old.kind, new.kind):
-            operation = "fptosi" if old.kind == "f" else "sitofp" if old.kind == "i" else "uitofp"
-        else:
-            operation = ("sext" if old.kind == "i" else "zext") if grows else "trunc"
-        if type_name(new, self.lanes) == self.type:
-            return Value(self.builder, self.name, new, self.lanes)
-        return self.builder.value(f"{operation} {self} to {type_name(new, self.lanes)}", new, self.lanes)
-
-    def view(self, dtype: DTypeLike) -> "Value":
-        """The same bits as elements of another type."""
-        new = np.dtype(dtype)
-        lanes = self.lanes * self.dtype.itemsize // new.itemsize
-        if type_name(new, lanes) == self.type:
-            return Value(self.builder, self.name, new, lanes)
-        return self.builder.value(f"bitcast {self} to {type_name(new, lanes)}", new, lanes)
-
-    def splat(self, lanes: int) -> "Value":
-        text = f"insertelement {type_name(self.dtype, 1)} poison, {self}, i32 0"
-        return self.builder.value(text, self.dtype, 1).shuffle([0] * lanes)
-
-    def shuffle(self, indices: Iterable[int], other: "Value | None" = None) -> "Value":
-        """These lanes of `self` followed by `other`, which is zeros by default."""
-        order = list(map(int, indices))
-        if order == list(range(self.lanes)):
-            return self
-        mask = self.builder.constant(order, np.int32, len(order))
-        return self.builder.value(f"shufflevector {self}, {other or self.like(0)}, {mask}", self.dtype, len(order))
-
-    def resized(self, lanes: int) -> "Value":
-        """The first `lanes`, with zeros after them if there are too few."""
-        return self.shuffle(min(lane, self.lanes) for lane in range(lanes))
-
-    def lane(self, index: int) -> "Value":
-        return self.builder.value(f"extractelement {self}, i32 {index}", self.dtype)
-
-
-@dataclass(frozen=True)
-class Variable:
-    """A value that changes in a loop or a branch. It lives in a register."""
-
-    slot: str
-    example: Value
-
-    def get(self) -> Value:
-        like = self.example
-        return like.builder.value(f"load {like.type}, ptr {self.slot}", like.dtype, like.lanes)
-
-    def set(self, value: Number) -> None:
-        self.example.builder.emit(f"store {self.example.like(value)}, ptr {self.slot}")
-
-    def add(self, amount: Number) -> None:
-        self.set(self.get() + amount)
+_ESCAPES = np.array([f"\\{byte:02x}" for byte in range(256)], "S3")
 
 
 class Builder:
-    """One module. Its functions take and return int64 values."""
+    """One module. Its functions take and return words."""
 
-    def __init__(self) -> None:
+    def __init__(self, word: DTypeLike = np.int64, attributes: str = "") -> None:
+        self.word, self._attributes = np.dtype(word), attributes
         self._definitions: list[str] = []
         self._declarations: dict[str, str] = {}
         self._slots: list[str] = []
@@ -215,17 +30,18 @@ class Builder:
 
     def __str__(self) -> str:
         # Without the attribute, LLVM would split 512-bit vectors in two.
-        attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "no-builtins" }'
+        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="512" "no-builtins" {self._attributes}}}'
         return "\n".join([*self._declarations.values(), *self._definitions, attributes])
 
     @contextmanager
-    def function(self, name: str, arity: int) -> Iterator[list[Value]]:
+    def function(self, name: str, arity: int, *, is_private: bool = False) -> Iterator[list[Value]]:
         """Yields the arguments. It returns 0 unless it reaches a `leave`."""
         self._slots, self._lines = [], []
-        arguments = [Value(self, f"%argument{index}", np.dtype(np.int64)) for index in range(arity)]
+        arguments = [Value(self, f"%argument{index}", self.word) for index in range(arity)]
         yield arguments
-        head = f"define i64 @{name}({', '.join(map(str, arguments))}) #0 {{"
-        self._definitions.append("\n".join([head, *self._slots, *self._lines, "ret i64 0", "}"]))
+        word = type_name(self.word)
+        head = f"define {'internal ' * is_private}{word} @{name}({', '.join(map(str, arguments))}) #0 {{"
+        self._definitions.append("\n".join([head, *self._slots, *self._lines, f"ret {word} 0", "}"]))
 
     def emit(self, line: str) -> None:
         self._lines.append(line)
@@ -235,9 +51,9 @@ class Builder:
         self._lines.append(f"{name} = {instruction}")
         return Value(self, name, np.dtype(dtype), lanes)
 
-    def constant(self, value: float | Sequence[float], dtype: DTypeLike = np.int64, lanes: int = 0) -> Value:
+    def constant(self, value: float | Sequence[float], dtype: DTypeLike | None = None, lanes: int = 0) -> Value:
         """One number for all the lanes, or a number for each."""
-        kind = np.dtype(dtype)
+        kind = self.word if dtype is None else np.dtype(dtype)
 
         def literal(number: float) -> str:
             return "0x" + struct.pack(">d", np.array(number, kind)).hex() if kind.kind == "f" else str(int(number))
@@ -262,22 +78,33 @@ class Builder:
             slot = self.value(f"alloca i8, {size}, align 16", np.int64).name
         else:
             slot = self._slot(f"[{size} x i8], align 16")
-        return self.value(f"ptrtoint ptr {slot} to i64", np.int64)
+        return self._address(slot)
 
     def shared_word(self, name: str) -> Value:
         """The address of an int64 that belongs to the module."""
         self._declarations[name] = f"@{name} = global i64 0"
-        return self.value(f"ptrtoint ptr @{name} to i64", np.int64)
+        return self._address(f"@{name}")
+
+    def read_only(self, name: str, contents: bytes, alignment: int) -> Value:
+        """The address of constant bytes that belong to the module."""
+        text = _ESCAPES[np.frombuffer(contents, np.uint8)].tobytes().decode()
+        self._declarations[name] = f'@{name} = internal constant [{len(contents)} x i8] c"{text}", align {alignment}'
+        return self._address(f"@{name}")
+
+    def _address(self, pointer: str) -> Value:
+        return self.value(f"ptrtoint ptr {pointer} to {type_name(self.word)}", self.word)
 
     def load(
-        self, address: Value, dtype: DTypeLike = np.int64, lanes: int = 0, *, at: Number = 0, anew: bool = False
+        self, address: Value, dtype: DTypeLike | None = None, lanes: int = 0, *, at: Number = 0, anew: bool = False
     ) -> Value:
         """`anew` keeps LLVM from sharing one load among its uses, for which it would spill a register."""
-        what = f"{'volatile ' if anew else ''}{type_name(np.dtype(dtype), lanes)}"
-        return self.value(f"load {what}, {self.pointer(address, at)}, align 1", dtype, lanes)
+        kind = self.word if dtype is None else np.dtype(dtype)
+        what = f"{'volatile ' if anew else ''}{type_name(kind, lanes)}"
+        return self.value(f"load {what}, {self.pointer(address, at)}, align {_alignment(kind)}", kind, lanes)
 
     def store(self, address: Value, value: Number, *, at: Number = 0) -> None:
-        self.emit(f"store {self.integer(value)}, {self.pointer(address, at)}, align 1")
+        stored = self.integer(value)
+        self.emit(f"store {stored}, {self.pointer(address, at)}, align {_alignment(stored.dtype)}")
 
     def prefetch(self, address: Value) -> None:
         """Ask for a line in the level 2 cache. It is only a hint, so the address may be any."""
@@ -309,7 +136,8 @@ class Builder:
     def call(self, function: str | Value, *arguments: Number) -> Value:
         """Call a function of this module by its name, or any other by its address."""
         target = f"@{function}" if isinstance(function, str) else self.pointer(function).removeprefix("ptr ")
-        return self.value(f"call i64 {target}({', '.join(str(self.integer(item)) for item in arguments)})", np.int64)
+        listed = ", ".join(str(self.integer(item)) for item in arguments)
+        return self.value(f"call {type_name(self.word)} {target}({listed})", self.word)
 
     def leave(self, result: Number = 0) -> None:
         self.emit(f"ret {self.integer(result)}")
@@ -341,7 +169,7 @@ class Builder:
         ):
             yield self.constant(start)
             return
-        index = self.variable(start)
+        index = self.variable(self.integer(start).widened_for(step))
         with self.forever() as leave_if:
             if may_be_empty:
                 leave_if(index.get() >= stop)
@@ -377,6 +205,11 @@ class Exit:
     def __call__(self, condition: Value) -> None:
         onward = self.builder._label()
         self.builder.emit(f"br {condition}, label %{self.label}, label %{onward}\n{onward}:")
+
+
+def _alignment(dtype: np.dtype) -> int:
+    """An integer may be any four bytes, but a float or an int16 is an element, and a microcontroller must know that."""
+    return min(dtype.itemsize, 4) if dtype.kind == "f" or dtype == np.int16 else 1
 
 
 def block_slots(size: int, width: int) -> np.ndarray:

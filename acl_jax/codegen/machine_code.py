@@ -35,9 +35,11 @@ def llvm() -> Any:
     return binding
 
 
-def compile_module(module: Builder, isa: Isa, triple: str | None = None, *, assembly: bool = False) -> Any:
+def compile_module(
+    module: Builder, isa: Isa, triple: str | None = None, cpu: str | None = None, *, assembly: bool = False
+) -> Any:
     """Object code, or assembly text, for this process or for the system that `triple` names."""
-    machine = _target_machine(isa, triple or llvm().get_process_triple())
+    machine = _target_machine(isa, triple or llvm().get_process_triple(), cpu)
     parsed = llvm().parse_assembly(str(module))
     parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
     parsed.verify()
@@ -96,11 +98,12 @@ def immortal(value: _T) -> _T:
 
 
 @cache
-def _target_machine(isa: Isa, triple: str) -> Any:
-    cpu = _GENERIC_CPUS.get(triple.split("-")[0], "generic")
+def _target_machine(isa: Isa, triple: str, cpu: str | None) -> Any:
+    cpu = cpu or _GENERIC_CPUS.get(triple.split("-")[0], "generic")
     features = ",".join(f"+{feature}" for feature in (*isa.features, *(_AVX2_TUNING * ("avx2" in isa.features))))
     target = llvm().Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    relocation = "static" if "-none-" in triple else "pic"  # With no operating system, code stays where it was linked.
+    return target.create_target_machine(cpu, features, opt=2, reloc=relocation, codemodel="small")
 
 
 @cache

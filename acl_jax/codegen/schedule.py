@@ -6,7 +6,7 @@ a list of calls. Calls name memory as an offset into a buffer, and `Planner.fini
 
 import hashlib
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -62,14 +62,20 @@ class Microkernel:
     def __call__(self, *addresses: Address, **sizes: int) -> "Call":
         return Call(self, addresses, tuple(sizes[name] for name in _parameters(type(self).emit)[1]))
 
-    def define(self, b: Builder, name: str) -> None:
-        """Add a function that takes an array of the addresses and an array of the sizes."""
-        address_count, size_names = _parameters(type(self).emit)
-        with b.function(name, 2) as (addresses, sizes):
+    def define(self, b: Builder, name: str, known: Mapping[int, int] | None = None) -> None:
+        """Add a function that takes an array of the addresses and an array of the sizes.
+
+        One that is for a single program is private to it, and the array leaves out the sizes that are `known`.
+        """
+        (address_count, size_names), step = _parameters(type(self).emit), b.word.itemsize
+        fixed = {size_names[index]: b.constant(size) for index, size in (known or {}).items()}
+        given = [name for name in size_names if name not in fixed]
+        with b.function(name, 2, is_private=known is not None) as (addresses, sizes):
             self.emit(
                 b,
-                *(b.load(addresses, at=8 * index) for index in range(address_count)),
-                **{name: b.load(sizes, at=8 * index) for index, name in enumerate(size_names)},
+                *(b.load(addresses, at=step * index) for index in range(address_count)),
+                **{name: b.load(sizes, at=step * index) for index, name in enumerate(given)},
+                **fixed,
             )
 
 
@@ -95,6 +101,10 @@ class Call(NamedTuple):
 class Phase(NamedTuple):
     tasks: list[list[Call]]
     label: int  # For profiles: which part of the caller's program it does.
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(at.buffer for task in self.tasks for call in task for at in call.addresses))
 
 
 class Header(NamedTuple):
@@ -126,10 +136,14 @@ class Schedule:
 
 
 class Planner:
-    """Collects the phases for `samples` samples, divided among `threads` threads."""
+    """Collects the phases for `samples` samples, divided among `threads` threads.
 
-    def __init__(self, isa: Isa, samples: int, threads: int) -> None:
-        self.isa, self.samples, self.threads = isa, samples, threads
+    One that `saves_memory` is for a device: its bands are low, and it notes which results may overwrite an operand.
+    """
+
+    def __init__(self, isa: Isa, samples: int, threads: int, *, saves_memory: bool = False) -> None:
+        self.isa, self.samples, self.threads, self.saves_memory = isa, samples, threads, saves_memory
+        self.overwritable: list[tuple[int, Buffer, Buffer]] = []  # A phase, an operand of it, and its result.
         self.label = 0
         self.phases: list[Phase] = []
         self._constants: dict[bytes, Address] = {}
@@ -155,6 +169,11 @@ class Planner:
         contents = array.tobytes()
         return self._constants.setdefault(contents, Address(Buffer(Memory.CONSTANT, len(contents), contents)))
 
+    def allow_in_place(self, operand: Address, result: Address) -> None:
+        """Promise that the next phase would also be right if the two were the same memory."""
+        if operand.offset == result.offset == 0:
+            self.overwritable.append((len(self.phases), operand.buffer, result.buffer))
+
     def count_tasks(self, cycles: float) -> int:
         """How many tasks work of about this many cycles is worth."""
         tasks = int(min(cycles / _LEAST_TASK_CYCLES, (cycles / _DEALING_CYCLES) ** 0.5, self.threads))
@@ -169,10 +188,7 @@ class Planner:
 
     def finish(self, arguments: Sequence[Address], repeating_threads: int = 0) -> Schedule:
         """With `repeating_threads`, that many threads each run the whole schedule on samples of their own."""
-        uses = [
-            list(dict.fromkeys(at.buffer for task in phase.tasks for call in task for at in call.addresses))
-            for phase in self.phases
-        ]
+        uses = [phase.buffers for phase in self.phases]
         arena, arena_bytes = place_in_arena(uses)
         scratch, scratch_bytes = _place_in_scratch(uses)
         tasks = [task for phase in self.phases for task in phase.tasks]
@@ -246,8 +262,8 @@ def split(whole: range, parts: int, multiple: int = 1) -> list[range]:
     ]
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
 
 
 def aligned_empty(size: int) -> np.ndarray:

@@ -43,6 +43,7 @@ class Isa:
     registers: int = 16
     word_dot: Dot = WIDENING_DOT  # For any 8-bit weights, less their zero point.
     byte_dot: Dot | None = None  # For those that then still fit in int8.
+    word: type[np.signedinteger] = np.int64  # Of an address.
 
     @property
     def lanes(self) -> int:
