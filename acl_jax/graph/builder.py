@@ -3,19 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from inspect import Parameter, Signature
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from acl_jax.core.errors import ValidationError, is_sequence, require
+from acl_jax.core.layout import NCHW
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor import Tensor, native
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.kinds import OPS
 from acl_jax.graph.opdef import Context, OpDef
+from acl_jax.graph.surgery import copied
 from acl_jax.ops.layer import FLOAT_TYPES
 
 
@@ -29,6 +31,13 @@ class Value:
 
 
 Source: TypeAlias = Value | Tensor | ArrayLike
+
+
+@runtime_checkable
+class _HasGraph(Protocol):
+    """A `Model`, which is made of graphs and so cannot be imported here."""
+
+    def _written_graph(self) -> Graph: ...
 
 
 class GraphBuilder:
@@ -52,6 +61,8 @@ class GraphBuilder:
         self._constants: dict[int, np.ndarray] = {}
         self._nodes: dict[str, Node] = {}
         self._inputs: list[int] = []
+        self._state: list[tuple[int, int, np.ndarray]] = []  # Of called models: before, after, and at first.
+        self._four_bit: set[int] = set()
 
     def input(self, info: TensorInfo) -> Value:
         """The model's next input. If its first axis has length 1, the model takes batches of any size."""
@@ -64,13 +75,56 @@ class GraphBuilder:
         """A copy of an array or a `Tensor`, for several nodes to share."""
         return self._store(*_as_constant("array", array, like=None))
 
+    def call(self, model: "Graph | _HasGraph", *inputs: Value, name: str | None = None) -> Value | tuple[Value, ...]:
+        """Put all of a `Model` into this graph, and give its output, or a tuple of them.
+
+        Its nodes keep their names, after `name` and a slash. They will run with the new model's rounding.
+
+        >>> inner, outer, info = GraphBuilder(), GraphBuilder(), acl.TensorInfo((1, 2), np.float32)
+        >>> backbone = acl.Model(inner.build(inner.neg(inner.input(info))))
+        >>> y = outer.abs(outer.call(backbone, outer.input(info), name="backbone"))
+        >>> [node.name for node in outer.build(y).nodes]
+        ['backbone/neg_0', 'abs_1']
+        """
+        require(isinstance(model, Graph | _HasGraph), f"model must be an acl.Model, got {type(model).__name__}")
+        graph = model if isinstance(model, Graph) else model._written_graph()
+        name = self._free_name("call") if name is None else name
+        require(isinstance(name, str), f"name must be a string or None, got {type(name).__name__}")
+        require(not any(each.startswith(f"{name}/") for each in self._nodes), f"name must be new, got {name!r}")
+        require(
+            len(inputs) == len(graph.own_inputs), f"the model takes {len(graph.own_inputs)} inputs, not {len(inputs)}"
+        )
+        for position, (x, tensor) in enumerate(zip(inputs, graph.own_inputs, strict=True)):
+            found, wanted = self._own(f"input {position}", x).info, graph.tensors[tensor]
+            require(
+                _meaning(found) == _meaning(wanted),
+                f"{name}: input {position} must be like model.inputs[{position}], {wanted!r}; got {found!r}",
+            )
+
+        def declare(info: TensorInfo, value: np.ndarray | None) -> int:
+            index = self._declare(info, info.name or "").index
+            if value is not None:
+                self._constants[index] = value
+            return index
+
+        given = {tensor: x.index for tensor, x in zip(graph.own_inputs, inputs, strict=True)}
+        nodes, indices = copied(graph, given, declare, f"{name}/")
+        self._nodes |= {node.name: node for node in nodes}
+        self._four_bit |= {indices[tensor] for tensor in graph.four_bit & indices.keys()}
+        ends = zip(graph.state_inputs, graph.state_outputs, graph.initial_state, strict=True)
+        self._state += [(indices[before], indices[after], initial) for before, after, initial in ends]
+        outputs = tuple(Value(indices[tensor], self._tensors[indices[tensor]], self) for tensor in graph.own_outputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
     def build(self, *outputs: Value) -> Graph:
         """The graph so far, for `acl.Model`. The builder can go on to make others."""
         require(outputs, "build needs at least one output")
         require(self._inputs, "build needs at least one input; add one with input(TensorInfo(...))")
         indices = tuple(self._own("each output", output).index for output in outputs)
         nodes = tuple(self._nodes.values())
-        return Graph(dict(self._tensors), dict(self._constants), nodes, tuple(self._inputs), indices)
+        before, after, initial = zip(*self._state, strict=True) if self._state else ((), (), ())
+        inputs, tensors, constants = (*self._inputs, *before), dict(self._tensors), dict(self._constants)
+        return Graph(tensors, constants, nodes, inputs, (*indices, *after), initial, frozenset(self._four_bit))
 
     if TYPE_CHECKING:  # The operators' methods.
 
@@ -152,6 +206,10 @@ def _outputs(
     return results
 
 
+def _meaning(info: TensorInfo) -> tuple[object, ...]:
+    return info.shape, info.dtype, info.quant, info.layout == NCHW
+
+
 def _as_constant(name: str, operand: object, like: TensorInfo | None) -> tuple[TensorInfo, np.ndarray]:
     """Python numbers take the type of the node's other operand if that is a float or int64, and else have 32 bits."""
     try:
@@ -211,5 +269,5 @@ def _method(op: OpDef) -> Callable[..., Value | tuple[Value, ...]]:
 
 
 for _op in OPS.values():
-    if _op.backend is None:
+    if _op.can_be_built:
         setattr(GraphBuilder, _op.name, _method(_op))

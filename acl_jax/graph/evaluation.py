@@ -1,17 +1,18 @@
 """The evaluator. A model, its gradients, constant folding and the importer all run their nodes through it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from acl_jax.core.tensor import Array
-from acl_jax.graph.ir import Node
-from acl_jax.graph.opdef import Computation
+from acl_jax.graph.ir import Graph, Node, computation_of
+from acl_jax.graph.opdef import Computation, Context
 
 
 def evaluate(
@@ -36,6 +37,25 @@ def evaluate(
 
     results = jax.vmap(run, in_axes=[0 if flag else None for flag in varies])(*map(split, tensors, operands))
     return dict(zip(node.outputs, map(join_samples, results), strict=True))
+
+
+def as_function(graph: Graph, context: Context) -> Callable[..., tuple[jax.Array, ...]]:
+    """A graph's outputs as a function of its inputs, for one sample, in the context of the node that runs it."""
+
+    def run(*inputs: Array) -> tuple[jax.Array, ...]:
+        values: dict[int, Array] = dict(zip(graph.inputs, inputs, strict=True))
+
+        def value(tensor: int) -> jax.Array:
+            return jnp.asarray(values[tensor] if tensor in values else graph.constants[tensor])
+
+        for node in graph.nodes:
+            computation = computation_of(node, graph, context.rounding, context.target)
+            packed = pack_constants(node, computation, graph.constants)
+            read = node.inputs if packed is None else node.inputs[: computation.activations]
+            values |= evaluate(node, computation, {t: value(t) for t in read if t is not None}, packed)
+        return tuple(map(value, graph.outputs))
+
+    return run
 
 
 def pack_constants(node: Node, computation: Computation, constants: Mapping[int, np.ndarray]) -> object:

@@ -99,6 +99,11 @@ class OpDef:
     layer_function: Callable[..., object] | None = None  # Whose arguments the definition's `**options` are.
     internal_options: tuple[str, ...] = ()  # Set by formats and rewrites, but not by the builder's caller.
     backend: str | None = None  # For an operator that only this backend's rewrites make.
+    internal: bool = False  # Only a file can have it.
+
+    @property
+    def can_be_built(self) -> bool:
+        return not (self.backend or self.internal)
 
     @cached_property
     def operands(self) -> tuple[Parameter, ...]:

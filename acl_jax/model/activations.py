@@ -14,7 +14,7 @@ class Activations(Mapping[int, jax.Array]):
 
     def __init__(self, graph: Graph, values: Mapping[int, Any]) -> None:
         self._graph = graph
-        self._values = {tensor: values[tensor] for tensor in running_order(graph)}
+        self._values = {tensor: values[tensor] for tensor in _shown(graph)}
 
     def __getitem__(self, key: int | str) -> jax.Array:
         if not isinstance(key, str):
@@ -38,8 +38,14 @@ class Activations(Mapping[int, jax.Array]):
 
     @classmethod
     def tree_unflatten(cls, graph: Graph, leaves: Sequence[jax.Array]) -> "Activations":
-        return cls(graph, dict(zip(running_order(graph), leaves, strict=True)))
+        return cls(graph, dict(zip(_shown(graph), leaves, strict=True)))
 
 
 def running_order(graph: Graph) -> list[int]:
     return list(dict.fromkeys([*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs)]))
+
+
+def _shown(graph: Graph) -> list[int]:
+    """The state before a step, and what markers give, are not tensors of the file."""
+    hidden = {*graph.state_inputs, *(node.outputs[0] for node in graph.nodes if node.kind == "marker")}
+    return [tensor for tensor in running_order(graph) if tensor not in hidden]

@@ -85,9 +85,8 @@ class TiledRunner:
         outputs = [np.empty((samples, *info.shape), canonicalize_dtype(info.dtype)) for info in infos]
         with within_the_host():
             for start in starts:
-                for output, part in zip(
-                    outputs, self._executable(*(x[start : start + size] for x in hosts)), strict=True
-                ):
+                results = self._executable(*self._program.part(hosts, start, size))
+                for output, part in zip(outputs, results, strict=True):
                     output[start : start + size] = np.asarray(part).reshape(size, *output.shape[1:])
             return tuple(jax.device_put(y.reshape(joined_shape(y.shape[1:], samples)), may_alias=True) for y in outputs)
 

@@ -11,13 +11,11 @@ from numpy.typing import ArrayLike
 from acl_jax.core.errors import ModelError, require
 from acl_jax.core.files import atomic_file
 from acl_jax.core.limits import MIB
-from acl_jax.graph.ir import Module
 from acl_jax.model.model import Model, require_model
 from acl_jax.tflite.checks import check_file_size
 from acl_jax.tflite.exporter import to_record
-from acl_jax.tflite.importer import to_graph
 from acl_jax.tflite.mistakes import HEAD_BYTES, check_identity
-from acl_jax.tflite.reader import read
+from acl_jax.tflite.source import to_module
 from acl_jax.tflite.writer import write
 
 
@@ -28,24 +26,25 @@ def load(
     backends: Sequence[str] | None = None,
     optimize: bool = True,
     threads: int | None = None,
+    signature: str | None = None,
 ) -> Model:
     """Read a `.tflite` model. A bad file raises `ModelError`, and one that we cannot run `UnsupportedError`.
 
-    The other arguments are `Model`'s.
+    `signature` is a key of `model.signatures`; by default the file's first graph runs. The rest are `Model`'s.
 
     >>> acl.load(b"version https://git-lfs.github.com/spec/v1")
     Traceback (most recent call last):
     acl_jax.core.errors.ModelError: this is not a .tflite model, but a Git LFS pointer; fetch the real file with `git lfs pull`
     """  # noqa: E501
     if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-        module = _module(bytes(path_or_bytes))
+        module = to_module(bytes(path_or_bytes), signature)
     else:
         require(
             isinstance(path_or_bytes, str | os.PathLike),
             f"load takes a path or bytes, got {type(path_or_bytes).__name__}",
         )
         try:
-            module = _module(_contents(Path(path_or_bytes)))
+            module = to_module(_contents(Path(path_or_bytes)), signature)
         except OSError as error:
             raise ModelError(f"cannot read {path_or_bytes}: {error.strerror}") from error
         except ModelError as error:
@@ -76,10 +75,6 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     data = write(to_record(model.compiled.module))
     with atomic_file(path) as file:
         file.write(data)
-
-
-def _module(file: bytes) -> Module:
-    return Module(to_graph(read(file)), file)
 
 
 def _same_values(leaf: ArrayLike, original: ArrayLike) -> bool:

@@ -47,7 +47,7 @@ class GpuRunner:
         def run_part(start: int) -> tuple[jax.Array, ...]:
             first = min(start, samples - size)  # The last part overlaps, so that one executable serves them all.
             with jax.enable_x64(x64), jax.default_device(device):
-                part = jax.device_put([x[first : first + size] for x in inputs])
+                part = jax.device_put(self._program.part(inputs, first, size))
                 # Without the waits, inputs would pile up on a device that is slower than the bus.
                 return jax.block_until_ready(self._executable(*jax.block_until_ready(part)))
 

@@ -1,10 +1,13 @@
 """`Model`: a graph that can be called."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import export
 
 from acl_jax.backends.assignment import backend_names
@@ -12,11 +15,14 @@ from acl_jax.core.display import html_table
 from acl_jax.core.errors import flag, integer, require
 from acl_jax.core.tensor import Array, Operand, settled
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.ir import Graph, Module
+from acl_jax.graph.ir import Graph, Module, Signature
+from acl_jax.graph.surgery import ending_at, outputs_of
+from acl_jax.model.activations import Activations
 from acl_jax.model.compiled import CompiledModule, Settings
-from acl_jax.model.inputs import Example, checked_examples, checked_inputs
+from acl_jax.model.inputs import Example, checked_examples, takes_any_batch
 from acl_jax.model.layers import LayerRecord, describe_layers
 from acl_jax.model.staged import batch_sharding
+from acl_jax.model.state import State, fresh_state, state_names
 from acl_jax.model.trainable import Trainable, trainable
 from acl_jax.quant.rounding import as_rounding
 
@@ -89,19 +95,73 @@ class Model:
         """The backends, in order of preference."""
         return self.compiled.settings.backends
 
+    @property
+    def signatures(self) -> Mapping[str, Signature]:
+        """The file's entry points. Each has `inputs` and `outputs`, which map its names to positions in the model's."""
+        return MappingProxyType(self.compiled.module.signatures)
+
     def __call__(self, *inputs: Operand) -> Any:
-        """An array, or a tuple of them if the model has several outputs.
+        """An array, or a tuple of them if the model has several outputs. A stateful model starts afresh.
 
         If the file's batch is 1 the inputs may have any batch size, and the samples' results are joined along axis 0.
+        An axis that the file marks as free may have any size.
         """
-        return _unwrapped(self.compiled.run(self._leaves, inputs))
+        return _unwrapped(self.compiled.run(self._leaves, inputs)[: len(self.compiled.outputs)])
 
-    def activations(self, *inputs: Operand) -> Mapping[Any, jax.Array]:
+    def initial_state(self, batch: int = 1) -> State:
+        """The variables of `batch` independent streams before their first step, by name; () if there are none."""
+        graph, batch = self.compiled.source, integer("batch", batch, minimum=1)
+        require(
+            batch == 1 or takes_any_batch(self.inputs) or not graph.initial_state,
+            "the inputs' first axes are not all 1, so the model takes no batch; use jax.vmap(model.step) for several",
+        )
+        return dict(zip(state_names(graph), map(jnp.asarray, fresh_state(graph, batch)), strict=True)) or ()
+
+    def step(self, state: State, *inputs: Operand | Sequence[Operand] | None) -> tuple[State, Any]:
+        """(the next state, the outputs). It is pure, so `jax.lax.scan(model.step, state, xs)` runs a stream.
+
+        Several inputs may come as one tuple, as they do from `scan`.
+        """
+        require(state is not None, "state must come from model.initial_state() or model.step(), got None")
+        given: Any = inputs
+        if len(inputs) == 1 and (inputs[0] is None or isinstance(inputs[0], tuple | list)):
+            given = inputs[0] or ()
+        results, count = self.compiled.run(self._leaves, given, state), len(self.outputs)
+        changed = dict(zip(state_names(self.compiled.source), results[count:], strict=True))
+        return {**state, **changed} if state else state, _unwrapped(results[:count])
+
+    def resize(self, *shapes: Sequence[int]) -> "Model":
+        """The same network for inputs of these shapes, one for each, as with LiteRT's `resize_tensor_input`.
+
+        >>> g = acl.GraphBuilder()
+        >>> model = acl.Model(g.build(g.pool2d(g.input(acl.TensorInfo((1, 4, 4, 3), np.float32)), "max", 2)))
+        >>> model.resize((1, 8, 6, 3)).outputs[0].shape
+        (1, 4, 3, 3)
+        """
+        require(len(shapes) == len(self.inputs), f"resize takes {len(self.inputs)} shapes, got {len(shapes)}")
+        self.compiled.require_own(self._leaves)
+        return model_of(self.compiled.resized(tuple(TensorInfo(shape, np.int8).shape for shape in shapes)))
+
+    def cut(self, layer: int | str) -> "Model":
+        """The model that ends at a layer: its `index` in `layers`, its name, or the name of its output.
+
+        >>> g = acl.GraphBuilder()
+        >>> features = g.pool2d(g.input(acl.TensorInfo((1, 4, 4, 3), np.float32)), "max", 2, name="features")
+        >>> acl.Model(g.build(g.softmax(features))).cut("features")
+        Model(float32[1, 4, 4, 3] -> float32[1, 2, 2, 3]; 1 node, rounding='tflite')
+        """
+        self.compiled.require_own(self._leaves)
+        compiled = self.compiled
+        graph = ending_at(compiled.source, outputs_of(compiled.source, layer))
+        return model_of(CompiledModule(Module(graph, free_axes=compiled.module.free_axes), compiled.settings))
+
+    def activations(self, *inputs: Operand, state: State | None = None) -> Mapping[Any, jax.Array]:
         """The value of every input and every operator's output, in running order, by tensor index or by name."""
-        arrays = checked_inputs(inputs, self.inputs)
-        return settled(self.compiled.activations(*arrays), arrays)
+        compiled = self.compiled.fitting(inputs)
+        arrays = compiled.arguments(inputs, state)
+        return settled(Activations(compiled.source, compiled.tensors(arrays)), arrays)
 
-    def layers(self, *inputs: Operand) -> tuple[LayerRecord, ...]:
+    def layers(self, *inputs: Operand, state: State | None = None) -> tuple[LayerRecord, ...]:
         """A record for each operator, in running order: `index`, `kind`, `inputs` and `output`.
 
         Those that have them also give `weights`, `bias`, `accumulator`, `multiplier`, `shift` and `clamp`.
@@ -113,9 +173,10 @@ class Model:
         >>> layer.accumulator.item(), layer.multiplier.item() * 2.0 ** (layer.shift.item() - 31), layer.output.item()
         (34, 0.5, 17)
         """
-        arrays = checked_inputs(inputs, self.inputs)
-        values = dict(self.compiled.activations(*arrays))
-        return settled(describe_layers(self.compiled.unoptimized, values, self.compiled.accumulators(values)), arrays)
+        compiled = self.compiled.fitting(inputs)
+        arrays = compiled.arguments(inputs, state)
+        values = compiled.tensors(arrays)
+        return settled(describe_layers(compiled.unoptimized, values, compiled.accumulators(values)), arrays)
 
     def trainable(self, logits: bool = False) -> Trainable:
         """The weights and biases as a callable pytree of float32, whose `freeze()` gives a `Model` again.
@@ -141,14 +202,27 @@ class Model:
         function, examples = self._standalone(inputs, portable=True)
         return export.export(function, platforms=platforms)(*examples)
 
+    def _written_graph(self) -> Graph:
+        """For `GraphBuilder.call`."""
+        self.compiled.require_own(self._leaves)
+        return self.compiled.source
+
     def _standalone(self, inputs: Sequence[Example], *, portable: bool) -> tuple[jax.stages.Wrapped, list[Example]]:
+        if (fitted := self.compiled.fitting(inputs)) is not self.compiled:
+            self.compiled.require_own(self._leaves)
+            return model_of(fitted)._standalone(inputs, portable=portable)
         checked = checked_examples(inputs or self.inputs, self.inputs)
         examples = [
             jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) if isinstance(x, TensorInfo) else x
             for x in checked
         ]
         sharding, function = batch_sharding(examples), self.compiled.standalone(self._leaves, portable=portable)
-        return jax.jit(lambda *arrays: _unwrapped(function(sharding, *arrays))), examples
+
+        def afresh(*arrays: Array) -> Array | tuple[Array, ...]:
+            state = fresh_state(self.compiled.source, self.compiled.program.count_samples(arrays))
+            return _unwrapped(function(sharding, *arrays, *state)[: len(self.outputs)])
+
+        return jax.jit(afresh), examples
 
     def __getstate__(self) -> tuple[CompiledModule, Sequence[Array] | None]:
         """Its own packed weights are left out, since another machine may pack them differently."""

@@ -138,6 +138,11 @@ class Program:
         shape = self.graph.tensors[self.graph.inputs[0]].shape if inputs else ()
         return inputs[0].shape[0] if shape[:1] == (1,) else 1
 
+    def part(self, inputs: Sequence[Array], first: int, samples: int) -> list[Array]:
+        """Some consecutive samples of these. The state may have several rows for each."""
+        rows = [len(x) // self.count_samples(inputs) for x in inputs]
+        return [x[first * each : (first + samples) * each] for x, each in zip(inputs, rows, strict=True)]
+
     def outputs(self, weights: Weights, *inputs: Array) -> tuple[Array, ...]:
         """The graph's outputs. One that does not depend on the inputs is repeated for each sample."""
         values = self._evaluate([*self.segments, *self.gpu_segments], weights, inputs)
@@ -159,6 +164,8 @@ class Program:
         samples, starts = self.count_samples(inputs), {segment.positions[0]: segment for segment in segments}
         values: dict[int, Array] = {tensor: jnp.asarray(value) for tensor, value in weights["constants"].items()}
         values.update(zip(self.graph.inputs, inputs, strict=True))
+        for tensor in self.graph.state_inputs:  # One sample's part of a batch of scalars still has an axis.
+            values[tensor] = values[tensor].reshape(joined_shape(self.graph.tensors[tensor].shape, samples))
         position = 0
         while position < len(self.computations):
             if segment := starts.get(position):

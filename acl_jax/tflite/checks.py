@@ -14,7 +14,7 @@ def check_file_size(size: int) -> None:
 
 
 def check_record(record: ModelRecord) -> None:
-    subgraphs = (record, *record.other_subgraphs)
+    subgraphs = record.subgraphs
     for subgraph in subgraphs:
         _check_indices(subgraph, buffers=max(len(record.buffers), 1))
     for name, buffer in record.metadata:
@@ -24,12 +24,11 @@ def check_record(record: ModelRecord) -> None:
         _require_indices(owner, "subgraph", [signature.subgraph], len(subgraphs))
         tensors = (index for _, index in signature.inputs + signature.outputs)
         _require_indices(owner, "tensor", tensors, len(subgraphs[signature.subgraph].tensors))
-    if not record.outputs:
-        raise ModelError("the model has no outputs")
-    if len(set(record.inputs)) < len(record.inputs):
-        raise ModelError("the model lists one tensor as two of its inputs")
-    for index, tensor in enumerate(record.tensors):
-        _check_tensor(f"tensor {index}", tensor)
+    for subgraph in subgraphs:
+        if len(set(subgraph.inputs)) < len(subgraph.inputs):
+            raise ModelError("the model lists one tensor as two of its inputs")
+        for index, tensor in enumerate(subgraph.tensors):
+            _check_tensor(f"tensor {index}", tensor)
     _check_constants(record)
 
 
@@ -60,15 +59,17 @@ def _require_indices(owner: str, what: str, indices: Iterable[int], count: int) 
 
 def _check_constants(record: ModelRecord) -> None:
     """Each operator packs its own copy of its weights, however many share one buffer in the file."""
-    read = (record.tensors[index] for operator in record.operators for index in operator.inputs if index != -1)
+    read = (
+        sub.tensors[i] for sub in record.subgraphs for operator in sub.operators for i in operator.inputs if i != -1
+    )
     size = sum(len(record.buffers[tensor.buffer]) for tensor in read if tensor.buffer)
     if size > MAX_CONSTANT_BYTES:
         raise ModelError(f"the operators read {size:,} bytes of constants; the limit is {MAX_CONSTANT_BYTES:,}")
 
 
 def _check_tensor(name: str, tensor: TensorRecord) -> None:
-    if tensor.type in DTYPES:
-        check_tensor_size(name, tensor.shape, DTYPES[tensor.type].itemsize)
+    if tensor.unpacked_type in DTYPES:
+        check_tensor_size(name, tensor.shape, DTYPES[tensor.unpacked_type].itemsize)
     quantization = tensor.quantization
     if quantization and quantization.zero_point.size not in (0, 1, quantization.scale.size):
         raise ModelError(f"{name} has {quantization.zero_point.size} zero points for {quantization.scale.size} scales")

@@ -9,13 +9,17 @@ from acl_jax.graph.ir import Graph, Module, Node
 from acl_jax.graph.rewrites.constants import remove_dead_node
 from acl_jax.graph.rewrites.driver import rewrite
 from acl_jax.graph.rewrites.fusion import fuse_activation, fuse_batch_norm
+from acl_jax.graph.rewrites.inlining import identity_as_reshape, inline_composite
 from acl_jax.quant.rounding import ROUNDINGS
+from acl_jax.tflite.constants import decode, encode
 from acl_jax.tflite.export import EXPORTS
 from acl_jax.tflite.export.arithmetic import one_to_one
 from acl_jax.tflite.export.draft import Stored, type_name
 from acl_jax.tflite.export.site import Site, Storage, as_written, permuted
 from acl_jax.tflite.records import DTYPES, ModelRecord, SignatureRecord
 from acl_jax.tflite.source import updated_source
+
+_FOUR_BIT_VERSIONS = {"CONV_2D": 7, "DEPTHWISE_CONV_2D": 7, "FULLY_CONNECTED": 10}  # That brought such weights.
 
 
 def to_record(module: Module) -> ModelRecord:
@@ -26,7 +30,7 @@ def to_record(module: Module) -> ModelRecord:
 
 def _fused(graph: Graph) -> Graph:
     editor = Editor(graph, ROUNDINGS["tflite"])
-    rewrite(editor, (remove_dead_node, fuse_batch_norm, fuse_activation))
+    rewrite(editor, (remove_dead_node, inline_composite, identity_as_reshape, fuse_batch_norm, fuse_activation))
     return editor.graph()
 
 
@@ -35,9 +39,12 @@ class _Exporter:
         self._graph, self._storage = graph, Storage(graph)
         self._draft = self._storage.draft
         self._problems: list[str] = []
+        self._four_bit: list[int] = []  # The operators that were written for nodes with such weights.
 
     def record(self) -> ModelRecord:
         graph = self._graph
+        if graph.initial_state:
+            raise UnsupportedError("cannot save a model with state once its graph has been changed")
         for tensor in (*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs)):
             if type_name((info := graph.tensors[tensor]).dtype) not in DTYPES:
                 raise UnsupportedError(f"cannot save {info.name}: a file has no type {info.dtype}; use float32")
@@ -56,7 +63,7 @@ class _Exporter:
         if self._problems:
             raise UnsupportedError("cannot save " + "; ".join(self._problems))
 
-        record = self._draft.record(inputs, outputs)
+        record = _with_four_bits(self._draft.record(inputs, outputs), self._four_bit)
         names = _distinct([record.tensors[index].name for index in record.inputs + record.outputs])
         named = tuple(zip(names, record.inputs + record.outputs, strict=True))
         signature = SignatureRecord("serving_default", named[: len(inputs)], named[len(inputs) :])
@@ -69,7 +76,10 @@ class _Exporter:
 
     def _export(self, node: Node) -> None:
         site, first_new = Site(self._storage, node), len(self._draft.tensors)
+        first_operator = len(self._draft.operators)
         results = EXPORTS.get(node.kind, one_to_one)(site, **node.options)
+        if node.weights_and_bias[0] in self._graph.four_bit:
+            self._four_bit += range(first_operator, len(self._draft.operators))
         for tensor, stored in zip(node.outputs, [results] if isinstance(results, Stored) else results, strict=True):
             order = site.order or as_written(stored.info.ndim)
             self._storage.put(tensor, order, stored, is_new=stored.index >= first_new)
@@ -86,6 +96,23 @@ class _Exporter:
             taken.add(stored.index)
             outputs.append(stored)
         return outputs
+
+
+def _with_four_bits(record: ModelRecord, positions: list[int]) -> ModelRecord:
+    """With the weights of the layers among these operators packed two to a byte."""
+    tensors, operators, buffers = list(record.tensors), list(record.operators), list(record.buffers)
+    for position in positions:
+        operator = operators[position]
+        if operator.code in _FOUR_BIT_VERSIONS and (weights := tensors[operator.inputs[1]]).type == "INT8":
+            packed = replace(weights, type="INT4", buffer=len(buffers))
+            if data := encode(packed, decode(weights, buffers[weights.buffer])):
+                tensors[operator.inputs[1]] = packed
+                buffers.append(data)
+        if operator.code in _FOUR_BIT_VERSIONS and tensors[operator.inputs[1]].type == "INT4":
+            operators[position] = replace(operator, version=max(operator.version, _FOUR_BIT_VERSIONS[operator.code]))
+    used = {0, *(tensor.buffer for tensor in tensors)}
+    buffers = [data if index in used else b"" for index, data in enumerate(buffers)]
+    return replace(record, tensors=tuple(tensors), operators=tuple(operators), buffers=tuple(buffers))
 
 
 def _distinct(names: list[str]) -> list[str]:

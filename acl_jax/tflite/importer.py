@@ -1,86 +1,200 @@
 """Records to a `Graph`. Every node is checked by its kind on the way, so a model that loads also runs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from acl_jax.core.errors import ModelError, UnsupportedError, ValidationError, require
+from acl_jax.core.limits import MAX_NESTING, MAX_OPERATORS, MAX_TENSORS
 from acl_jax.graph.checks import INDEX_TYPES
-from acl_jax.graph.ir import Graph, Node
+from acl_jax.graph.ir import Graph, Node, Shape
 from acl_jax.graph.kinds import OPS
-from acl_jax.graph.opdef import Context
+from acl_jax.graph.opdef import Computation, Context
 from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.tflite.footprint import check_window
+from acl_jax.tflite.mistakes import advice
 from acl_jax.tflite.operators import OPERATORS
+from acl_jax.tflite.operators.control import CONTROL, Argument, Subgraph
 from acl_jax.tflite.operators.operator import Operator
 from acl_jax.tflite.records import DTYPES, ModelRecord, OperatorRecord
-from acl_jax.tflite.tensors import Tensors
+from acl_jax.tflite.state import State, Variable, variable_names
+from acl_jax.tflite.tensors import Budget, Tensors
 
 
-def to_graph(record: ModelRecord) -> Graph:
-    """The graph has the file's tensor indices, and one node for each of its operators, in order."""
-    unsupported = Counter(_unsupported(record))
+def to_graph(record: ModelRecord, subgraph: int = 0, shapes: Sequence[Shape] | None = None) -> Graph:
+    """The graph has the subgraph's tensor indices, and one node for each of its operators, in order.
+
+    Its inputs have these `shapes`, or else the file's.
+    """
     try:
-        tensors, nodes = _import(record, unsupported)
-    except ModelError:
-        # An operator that cannot run leaves its outputs in doubt, so later faults need not be the file's.
-        if not unsupported:
-            raise
-    if unsupported:
-        raise UnsupportedError("unsupported " + ", ".join(f"{what} (x{count})" for what, count in unsupported.items()))
-    return Graph(tensors.infos, tensors.constants, tuple(nodes), record.inputs, record.outputs)
+        graph = _Importer(record).subgraph(subgraph, None if shapes is None else list(map(Argument, shapes))).graph
+        require(graph.own_outputs or graph.initial_state, "the model has no outputs")
+    except _RefusalError as refusal:
+        listed = ", ".join(f"{what} (x{count})" for what, count in refusal.counts.items())
+        raise UnsupportedError(f"unsupported {listed}{advice(listed)}") from None
+    except ValidationError as error:
+        raise ModelError(str(error)) from None
+    return graph
 
 
-def _import(record: ModelRecord, unsupported: Counter[str]) -> tuple[Tensors, list[Node]]:
+class _RefusalError(UnsupportedError):
+    """All that a subgraph has which cannot be run, for the subgraph that uses it to add to its own."""
+
+    def __init__(self, counts: Counter[str]) -> None:
+        self.counts = counts
+
+
+class _Importer:
+    """A subgraph is imported again for each use, since its shapes follow from those of its arguments."""
+
+    def __init__(self, record: ModelRecord) -> None:
+        self._subgraphs = [replace(subgraph, buffers=record.buffers) for subgraph in record.subgraphs]
+        self._variable_names = variable_names(record)
+        self._variables: dict[str, Variable] = {}
+        self._budget, self._depth, self._operators, self._tensors = Budget(), 0, 0, 0
+
+    def subgraph(self, number: int, arguments: Sequence[Argument] | None) -> Subgraph:
+        record = self._record(number)
+        self._operators += len(record.operators)
+        self._tensors += len(record.inputs) + len(record.outputs) + 1
+        require(self._depth < MAX_NESTING, f"subgraphs run each other more than {MAX_NESTING} deep")
+        require(
+            self._operators <= MAX_OPERATORS and self._tensors <= MAX_TENSORS,
+            f"with its subgraphs written out, the model is past the limit of {MAX_OPERATORS:,} operators",
+        )
+        tensors = Tensors(record, self._budget)
+        state = State(tensors, self._variables, self._variable_names[number])
+        here, unsupported = Subgraph(tensors, state, self.subgraph, self._passed_through), Counter(_unsupported(record))
+        self._depth += 1
+        try:
+            with _blamed_on(f"subgraph {number}" if number else None):
+                _import(here, arguments, unsupported)
+        except ModelError:
+            # An operator that cannot run leaves its outputs in doubt, so later faults need not be the file's.
+            if not unsupported:
+                raise
+        finally:
+            self._depth -= 1
+        if unsupported:
+            raise _RefusalError(unsupported)
+        return here
+
+    def _record(self, number: int) -> ModelRecord:
+        count = len(self._subgraphs)
+        require(0 <= number < count, f"it refers to subgraph {number}, but the model has only {count}")
+        return self._subgraphs[number]
+
+    def _passed_through(self, number: int) -> set[int]:
+        record = self._record(number)
+        return {at for at, (x, y) in enumerate(zip(record.inputs, record.outputs, strict=False)) if x == y}
+
+
+def _import(here: Subgraph, arguments: Sequence[Argument] | None, unsupported: Counter[str]) -> None:
     """Adds to `unsupported` what shows only once an operator's inputs are known."""
-    tensors, nodes = Tensors(record), []
+    tensors, state, record, nodes = here.tensors, here.state, here.tensors.record, []
+    declared = set()
     for index in _used_tensors(record):
-        if record.tensors[index].type in DTYPES:
-            try:
-                with _blamed_on(f"tensor {index}"):
+        try:
+            with _blamed_on(f"tensor {index}"):
+                if record.tensors[index].unpacked_type in DTYPES:
                     tensors.declare(index)
-            except UnsupportedError as error:
-                unsupported[str(error)] += 1
+                if index in tensors.infos or record.tensors[index].type == "RESOURCE":
+                    declared.add(index)
+        except UnsupportedError as error:
+            unsupported[str(error)] += 1
+    if arguments is not None:
+        _bind(here, arguments)
 
     for position, operator in enumerate(record.operators):
-        has_types = all(index == -1 or index in tensors.infos for index in operator.inputs + operator.outputs)
-        if has_types and not _objection(operator, record):
+        if declared >= {*operator.inputs, *operator.outputs} - {-1} and not _objection(operator, record):
             try:
                 with _blamed_on(f"operator {position} ({_name(operator)})"):
-                    nodes.append(_node(position, Operator(operator, OPERATORS[_name(operator)], tensors)))
+                    nodes.append(_node(f"{_name(operator).lower()}_{position}", operator, here))
+            except _RefusalError as refusal:
+                unsupported.update(refusal.counts)
             except UnsupportedError as error:
                 unsupported[f"operator {error}"] += 1
         tensors.written.update(operator.outputs)
 
-    with _blamed_on("the model's outputs"):
-        for index in tensors.infos.keys() & record.outputs:
+    inputs, outputs = (tuple(i for i in side if i not in state.handles) for side in (record.inputs, record.outputs))
+    with _blamed_on("the model's inputs and outputs"):
+        for index in (*inputs, *outputs):
+            _require_array(here, index)
+            state.present(index)
+    graph = Graph(tensors.infos, tensors.constants, tuple(nodes), inputs, outputs, four_bit=frozenset(tensors.four_bit))
+    here.graph = state.added_to(graph)
+
+
+def _bind(here: Subgraph, arguments: Sequence[Argument]) -> None:
+    inputs = here.tensors.record.inputs
+    require(len(arguments) == len(inputs), f"it takes {len(inputs)} inputs, but is given {len(arguments)}")
+    for index, argument in zip(inputs, arguments, strict=True):
+        if argument.variable:
+            here.state.handles[index] = argument.variable
+        elif index in here.tensors.infos:
+            here.tensors.bind(index, argument.shape, argument.value)
+
+
+def _require_array(here: Subgraph, index: int) -> None:
+    require(index in here.tensors.infos and index not in here.state.handles, f"tensor {index} must be an array")
+    here.tensors.require_written(index)
+
+
+def _node(name: str, record: OperatorRecord, here: Subgraph) -> Node:
+    tensors = here.tensors
+    if record.code in CONTROL:
+        for index in tensors.infos.keys() & record.inputs:
             tensors.require_written(index)
-    return tensors, nodes
+        node = replace(CONTROL[record.code](record, here), name=name)
+        for index in node.outputs:
+            require(index in tensors.infos, f"tensor {index} must be an array")
+        computation = _computation(node, tensors)
+    else:
+        node, computation = _translated(name, Operator(record, OPERATORS[_name(record)], tensors), here)
+    tensors.write(node, computation)
+    return node
 
 
-def _node(position: int, op: Operator) -> Node:
-    record, tensors, kind = op.record, op.tensors, op.entry.kind
+def _translated(name: str, op: Operator, here: Subgraph) -> tuple[Node, Computation]:
+    """An operator that updates variable tensors gives their new values after its own outputs."""
+    record, tensors, state = op.record, op.tensors, here.state
     require(record.outputs, "it has no output")
     for index in record.inputs:
         if index != -1:
-            tensors.require_written(index)
+            _require_array(here, index)
+    require(tensors.infos.keys() >= set(record.outputs), "its outputs must be arrays")
     try:
-        inputs, options = (op.entry.translate or Operator.node)(op)
-        infos = [None if index is None else tensors.infos[index] for index in inputs]
-        computation = OPS[kind](Context(tensors.infos[record.outputs[0]].quant), *infos, **options)
-        op.require_outputs(len(computation.outputs))
-        for index, result in zip(record.outputs, computation.outputs, strict=True):
-            declared = tensors.infos[index].dtype
-            require(declared == result.dtype, f"it gives {result.dtype}, but tensor {index} is {declared}")
+        translation = (op.entry.translate or Operator.node)(op)
+        inputs, options = translation.inputs, translation.options
+        present = tuple(None if index is None else state.present(index) for index in inputs)
+        node = Node(getattr(translation, "kind", None) or op.entry.kind, name, present, record.outputs, options)
+        computation = _computation(node, tensors)
+        updated = [index for index in inputs if index in state.names]
+        extra = len(computation.outputs) - len(record.outputs)
+        op.require_outputs(len(computation.outputs) - (extra if extra == len(updated) else 0))
     except ValidationError as error:
         if oddity := _oddity(op):
             raise UnsupportedError(f"{_name(record)} on {oddity} ({error})") from None
         raise
     op.require_no_more_inputs()
-    node = Node(kind, f"{_name(record).lower()}_{position}", tuple(inputs), record.outputs, options)
-    check_window(node, computation, infos)
-    tensors.write(node, computation)
-    return node
+    check_window(node, computation, [None if index is None else tensors.infos[index] for index in present])
+    outputs = [*record.outputs, *updated[:extra]]
+    for at, (index, result) in enumerate(zip(outputs, computation.outputs, strict=True)):
+        if index in state.names:
+            state.present(index)
+            outputs[at] = tensors.add(replace(tensors.infos[index], shape=result.shape))
+            state.assign(state.names[index], outputs[at])
+    return replace(node, outputs=tuple(outputs)), computation
+
+
+def _computation(node: Node, tensors: Tensors) -> Computation:
+    infos = [None if index is None else tensors.infos[index] for index in node.inputs]
+    computation = node.op(Context(tensors.infos[node.outputs[0]].quant), *infos, **node.options)
+    for index, result in zip(node.outputs, computation.outputs, strict=False):
+        declared = tensors.infos[index].dtype
+        require(declared == result.dtype, f"it gives {result.dtype}, but tensor {index} is {declared}")
+    return computation
 
 
 def _oddity(op: Operator) -> str | None:
@@ -101,11 +215,13 @@ def _oddity(op: Operator) -> str | None:
 
 
 @contextmanager
-def _blamed_on(culprit: str) -> Iterator[None]:
+def _blamed_on(culprit: str | None) -> Iterator[None]:
     try:
         yield
-    except ValidationError as error:
-        raise ModelError(f"{culprit}: {error}") from None
+    except UnsupportedError:
+        raise
+    except (ValidationError, ModelError) as error:
+        raise ModelError(f"{culprit}: {error}" if culprit else str(error)) from None
 
 
 def _name(operator: OperatorRecord) -> str:
@@ -118,22 +234,21 @@ def _used_tensors(record: ModelRecord) -> list[int]:
 
 
 def _unsupported(record: ModelRecord) -> Iterator[str]:
-    """The operators and types that cannot be run. Those of other subgraphs count if an operator here cannot."""
-    objections = [_objection(operator, record) for operator in record.operators]
-    if any(objections):
-        objections += [_objection(operator, other) for other in record.other_subgraphs for operator in other.operators]
-    yield from filter(None, objections)
-    types = (record.tensors[index].type for index in _used_tensors(record))
-    yield from (f"tensor type {name}" for name in types if name not in DTYPES)
+    """The operators and types that cannot be run."""
+    yield from filter(None, (_objection(operator, record) for operator in record.operators))
+    types = (record.tensors[index].unpacked_type for index in _used_tensors(record))
+    yield from (f"tensor type {name}" for name in types if name not in (*DTYPES, "RESOURCE"))
 
 
 def _objection(operator: OperatorRecord, record: ModelRecord) -> str | None:
     name = _name(operator)
+    if operator.code in CONTROL:
+        return None
     # A custom operator may have taken the name of a builtin, which are all in upper case.
     if name not in OPERATORS or (operator.code == "CUSTOM" and name.isupper()):
         return f"{'custom ' if operator.code == 'CUSTOM' else ''}operator {name}"
     entry = OPERATORS[name]
     for index in operator.inputs[entry.typed_input :][:1]:
-        if index != -1 and record.tensors[index].type not in entry.types:
+        if index != -1 and record.tensors[index].unpacked_type not in entry.types:
             return f"operator {name} on {record.tensors[index].type}"
     return None

@@ -24,7 +24,22 @@ _LOOKALIKES = {
     rb"\x93NUMPY": "a NumPy array; give the model first, then its inputs",
 }
 # Compilers for accelerators replace a network with one custom operator that holds their machine code.
-_COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U by Vela"}
+_COMPILED_FOR = {
+    "DISPATCH_OP": "an NPU by LiteRT",
+    "edgetpu-custom-op": "the Edge TPU",
+    "ethos-u": "Ethos-U by Vela",
+    "NeutronGraph": "NXP's Neutron NPU",
+    "vsi-npu": "a VeriSilicon NPU",
+}
+# What to do about things that are refused, by a pattern in their names.
+_ADVICE = {
+    r"operator Flex|VARIANT": "Flex operators run TensorFlow itself; convert the model again with only TFLITE_BUILTINS "
+    "in supported_ops, after replacing the layers that need more",
+    r"STRING|HASHTABLE": "JAX has no strings; do the tokenizing or look-up outside, and convert the part after it",
+    r"custom operator (?!Flex)": "a custom operator's code is not in the file; convert the model without it",
+    r"depends? on the model's inputs|different shapes|operator (WHERE|UNIQUE)\b": "every shape must follow from the "
+    "inputs' shapes; convert the model with fixed sizes, or without the part that selects",
+}
 
 
 def check_identity(head: bytes) -> None:
@@ -37,6 +52,11 @@ def check_identity(head: bytes) -> None:
         if re.match(pattern, head[:HEAD_BYTES], re.DOTALL):
             raise ModelError(f"this is not a .tflite model, but {what}")
     raise ModelError(f"this is not a .tflite model: bytes 4 to 8 must be b'TFL3', got {head[4:8]!r}")
+
+
+def advice(refused: str) -> str:
+    """Indented lines, to follow a list of what is unsupported."""
+    return "".join(f"\n  {text}" for pattern, text in _ADVICE.items() if re.search(pattern, refused))
 
 
 def check_not_compiled(record: ModelRecord) -> None:

@@ -9,11 +9,16 @@ from acl_jax.core.limits import MAX_OPERATORS, MAX_RANK, MAX_TENSORS
 from acl_jax.tflite.checks import check_file_size, check_record
 from acl_jax.tflite.flatbuffer import Flatbuffer, Table
 from acl_jax.tflite.mistakes import check_identity, check_not_compiled
-from acl_jax.tflite.records import ModelRecord, OperatorRecord, QuantizationRecord, SignatureRecord, TensorRecord
-from acl_jax.tflite.schema import OFFSET, OPTIONS_TABLES, SCHEMA_VERSION, enum_names
-
-# In all other options, a field that is not a number is a short vector of int32.
-_UNREAD_OPTIONS = ("BucketizeOptions", "VarHandleOptions")
+from acl_jax.tflite.records import (
+    LevelRecord,
+    ModelRecord,
+    OperatorRecord,
+    QuantizationRecord,
+    SignatureRecord,
+    SparsityRecord,
+    TensorRecord,
+)
+from acl_jax.tflite.schema import OPTIONS_FIELDS, OPTIONS_TABLES, SCHEMA_VERSION, enum_names
 
 
 def read(data: bytes) -> ModelRecord:
@@ -73,10 +78,11 @@ class _Reader:
 
     def _tensor(self, table: Table) -> TensorRecord:
         quantization = table.table("quantization", "QuantizationParameters")
+        sparsity = table.table("sparsity", "SparsityParameters")
         # What changes the meaning of the bytes becomes part of the type, and is then refused like any unknown type.
         stored_as = self._name("TensorType", table.scalar("type"), "number")
-        if table.has("sparsity"):
-            stored_as = self._skip(f"sparse {stored_as}")
+        if table.scalar("external_buffer"):
+            stored_as = self._skip(f"{stored_as} whose values are in another file")
         if quantization and quantization.scalar("details_type"):
             stored_as = self._skip(f"{stored_as} with blockwise or custom quantization")
         return TensorRecord(
@@ -88,6 +94,7 @@ class _Reader:
             shape_signature=table.integers("shape_signature", MAX_RANK),
             has_rank=table.scalar("has_rank"),
             is_variable=table.scalar("is_variable"),
+            sparsity=_sparsity(sparsity) if sparsity else None,
         )
 
     def _operator(self, table: Table) -> OperatorRecord:
@@ -110,19 +117,14 @@ class _Reader:
         )
 
     def _options(self, operator: Table, code: str) -> tuple[str, dict[str, object]]:
-        name = enum_names("BuiltinOptions").get(operator.scalar("builtin_options_type"))
-        if name is None or name in _UNREAD_OPTIONS or operator.has("builtin_options2"):
-            self._skip(f"the options of {code}")
-            return "NONE", {}
-        # Like LiteRT, ignore a table that is not the operator's own.
-        is_own = name != "NONE" and name == OPTIONS_TABLES.get(code, name)
-        table = operator.table("builtin_options", name) if is_own else None
-        if table is None:
-            return "NONE", {}
-        return name, {
-            field: table.integers(field, MAX_RANK) if slot.type == OFFSET else table.scalar(field)
-            for field, slot in table.slots.items()
-        }
+        for field, enum in OPTIONS_FIELDS.items():
+            name = enum_names(enum).get(operator.scalar(f"{field}_type"))
+            if name is None:
+                self._skip(f"the options of {code}")
+            # Like LiteRT, ignore a table that is not the operator's own.
+            elif name != "NONE" and name == OPTIONS_TABLES.get(code, name) and (table := operator.table(field, name)):
+                return name, {each: _option(table, each) for each in table.slots}
+        return "NONE", {}
 
     def _name(self, enum: str, number: int, unknown: str) -> str:
         """A number that the schema lacks may come from a newer one, so it is unsupported and not damage."""
@@ -136,6 +138,33 @@ class _Reader:
 def _opcode(table: Table) -> tuple[int, str, int]:
     number = max(table.scalar("builtin_code"), table.scalar("deprecated_builtin_code"))
     return number, table.text("custom_code"), table.scalar("version")
+
+
+def _option(table: Table, field: str) -> object:
+    holds = table.slots[field].holds
+    if holds is None:
+        return table.scalar(field)
+    if holds == "int32":  # Sizes or axes.
+        return table.integers(field, MAX_RANK)
+    return table.text(field) if holds == "text" else tuple(table.array(field, holds).tolist())
+
+
+def _sparsity(table: Table) -> SparsityRecord:
+    def indices(level: Table, field: str) -> np.ndarray:
+        kind = enum_names("SparseIndexVector").get(level.scalar(f"{field}_type"), "NONE")
+        vector = level.table(field, "Int32Vector")  # The three kinds differ only in their values' type.
+        if vector is None or kind == "NONE":
+            raise ModelError(f"a sparse tensor has a compressed axis without {field}")
+        return vector.array("values", kind.removesuffix("Vector").lower())
+
+    levels = (
+        LevelRecord(0, indices(level, "array_segments"), indices(level, "array_indices"))
+        if level.scalar("format")
+        else LevelRecord(level.scalar("dense_size"))
+        for level in table.tables("dim_metadata", "DimensionMetadata", 2 * MAX_RANK)
+    )
+    order, block_axes = table.integers("traversal_order", 2 * MAX_RANK), table.integers("block_map", MAX_RANK)
+    return SparsityRecord(order, block_axes, tuple(levels))
 
 
 def _quantization(table: Table) -> QuantizationRecord | None:

@@ -51,6 +51,9 @@ OPTIONS_TABLES = {
     "SPLIT": "SplitOptions",
     "SPLIT_V": "SplitVOptions",
     "SQUEEZE": "SqueezeOptions",
+    "STABLEHLO_CASE": "StablehloCaseOptions",
+    "STABLEHLO_COMPOSITE": "StableHLOCompositeOptions",
+    "STABLEHLO_WHILE": "StablehloWhileOptions",
     "STRIDED_SLICE": "StridedSliceOptions",
     "SUB": "SubOptions",
     "SVDF": "SVDFOptions",
@@ -64,6 +67,8 @@ OPTIONS_TABLES = {
     **dict.fromkeys(("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), "ReducerOptions"),
     **dict.fromkeys(("REDUCE_ALL", "REDUCE_ANY"), "ReducerOptions"),
 }
+# An operator has two fields for its table, since one byte could not number them all. Each has its own enum.
+OPTIONS_FIELDS = {"builtin_options": "BuiltinOptions", "builtin_options2": "BuiltinOptions2"}
 
 
 class Slot(NamedTuple):
@@ -72,6 +77,7 @@ class Slot(NamedTuple):
     position: int
     type: str  # As NumPy names it, or `OFFSET`.
     default: int
+    holds: str | None = None  # What an option's offset leads to: "text", or a vector of this type.
 
 
 @cache
@@ -93,6 +99,8 @@ def table_slots(table: str) -> dict[str, Slot]:
     for position, field in enumerate(TABLES.get(table, "").split()):
         declaration, _, default = field.partition("=")
         name, _, stored_as = declaration.partition(":")
-        if name != "-":
+        if stored_as == "text" or stored_as.endswith("[]"):
+            slots[name] = Slot(position, OFFSET, 0, stored_as.removesuffix("[]"))
+        elif name != "-":
             slots[name] = Slot(position, stored_as or "int32", int(default or 0))
     return slots

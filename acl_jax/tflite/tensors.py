@@ -1,6 +1,7 @@
 """What is known of a file's tensors while it is imported: their descriptions, and the values that need no input."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import count
 
 import jax
 import jax.numpy as jnp
@@ -11,38 +12,80 @@ from acl_jax.core.limits import MAX_ACTIVATION_BYTES
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.evaluation import evaluate
-from acl_jax.graph.ir import Node
+from acl_jax.graph.ir import Node, Shape
 from acl_jax.graph.opdef import Computation
 from acl_jax.tflite.checks import check_tensor_size
-from acl_jax.tflite.records import DTYPES, ModelRecord, TensorRecord
+from acl_jax.tflite.constants import decode
+from acl_jax.tflite.records import DTYPES, PACKED_TYPES, ModelRecord, TensorRecord
 
 _LEAST_SCALE = np.finfo(np.float32).tiny
 _LARGEST_SETTING = 100_000  # Elements, in a tensor that decides a shape or in any that it is computed from.
+_MOST_SIZES = 64
+
+
+@dataclass
+class Budget:
+    """The memory that a whole file asks for beyond its own bytes."""
+
+    spent: int = 0
+
+    def spend(self, info: TensorInfo) -> None:
+        self.spent += info.total_size
+        require(
+            self.spent <= MAX_ACTIVATION_BYTES,
+            f"the tensors computed up to here take more than the limit of {MAX_ACTIVATION_BYTES:,} bytes",
+        )
 
 
 class Tensors:
-    """Indices are the file's. Constants that the import derives get new ones after those."""
+    """Indices are the subgraph's. Tensors that the import adds get new ones after those."""
 
-    def __init__(self, record: ModelRecord) -> None:
+    def __init__(self, record: ModelRecord, budget: Budget) -> None:
+        self.record = record
         self.infos: dict[int, TensorInfo] = {}
         self.constants: dict[int, np.ndarray] = {}
+        self.four_bit: set[int] = set()
         self.written = set(record.inputs)
-        self._record = record
+        self._budget, self._new_indices = budget, count(len(record.tensors))
         self._derived: dict[tuple[str, int], int] = {}
         self._computable: dict[int, tuple[Node, Computation]] = {}  # From constants and shapes alone.
         self._computed: dict[int, np.ndarray] = {}
-        self._activation_bytes = 0
 
     def declare(self, index: int) -> None:
-        tensor = self._record.tensors[index]
-        data = self._record.buffers[tensor.buffer] if tensor.buffer and index not in self.written else b""
-        if not len(data) and -1 in tensor.shape:  # Sizes that may change; most converters write them as 1.
+        tensor = self.record.tensors[index]
+        is_fed = index in self.written or tensor.is_variable
+        data = self.record.buffers[tensor.buffer] if tensor.buffer and not is_fed else b""
+        is_constant = bool(len(data) or (tensor.sparsity and not is_fed))
+        if tensor.type in PACKED_TYPES and not is_constant:
+            raise UnsupportedError(f"tensor type {tensor.type}")
+        if not is_constant and -1 in tensor.shape:  # Sizes that may change; most converters write them as 1.
             tensor = replace(tensor, shape=tuple(1 if size == -1 else size for size in tensor.shape))
-        self.infos[index] = info = _info(tensor, is_constant=bool(len(data)))
-        if len(data):
-            require(len(data) == info.total_size, f"{info.summary()} takes {info.total_size} bytes, got {len(data)}")
-            self.constants[index] = np.frombuffer(data, info.dtype).reshape(info.shape)
+        self.infos[index] = info = _info(tensor, is_constant=is_constant)
+        if tensor.sparsity or tensor.is_variable:
+            self._budget.spend(info)
+        if is_constant:
+            self.constants[index] = decode(tensor, data)
+        if is_constant or tensor.is_variable:
             self.written.add(index)
+        if tensor.type == "INT4":
+            self.four_bit.add(index)
+
+    def add(self, info: TensorInfo, value: np.ndarray | None = None) -> int:
+        """A tensor that the file does not have. It is a constant if it has a value."""
+        index = next(self._new_indices)
+        self.infos[index] = info
+        if value is not None:
+            self.constants[index] = value
+        return index
+
+    def bind(self, index: int, shape: Shape, value: np.ndarray | None) -> None:
+        """Give an input its shape, and its value if that is known."""
+        dtype = self.infos[index].dtype
+        check_tensor_size(f"tensor {index}", shape, dtype.itemsize)
+        self.infos[index] = replace(self.infos[index], shape=shape)
+        if value is not None:
+            require(value.dtype == dtype, f"tensor {index} is {dtype}, but is given {value.dtype}")
+            self.constants[index] = value
 
     def require_written(self, index: int) -> None:
         if index not in self.written and not self.infos[index].size:  # An empty constant has no data to tell it by.
@@ -52,16 +95,12 @@ class Tensors:
 
     def write(self, node: Node, computation: Computation) -> None:
         """Give a node's outputs their shapes. As in LiteRT, the operator decides them; the file's are only hints."""
-        is_computable = all(index is None or self.is_known(index) for index in node.inputs)
+        is_computable = not node.loops and all(index is None or self.is_known(index) for index in node.inputs)
         for index, result in zip(node.outputs, computation.outputs, strict=True):
             declared = self.infos[index]
             require(index not in self.written, f"it writes tensor {index}, which already has a value")
             check_tensor_size(f"tensor {index}", result.shape, result.dtype.itemsize)
-            self._activation_bytes += result.size * result.dtype.itemsize
-            require(
-                self._activation_bytes <= MAX_ACTIVATION_BYTES,
-                f"the tensors computed up to here take more than the limit of {MAX_ACTIVATION_BYTES:,} bytes",
-            )
+            self._budget.spend(result)
             self.infos[index] = replace(declared, shape=result.shape)
             self.written.add(index)
             if node.kind == "shape" and node.inputs[0] is not None:
@@ -71,6 +110,13 @@ class Tensors:
 
     def is_known(self, index: int) -> bool:
         return index in self.constants or index in self._computed or index in self._computable
+
+    def known_value(self, index: int) -> np.ndarray | None:
+        """That of a constant, or of a few computed integers or flags, which might decide a shape or a branch."""
+        info = self.infos[index]
+        if index in self.constants or not self.is_known(index) or info.quant or info.dtype.kind not in "ib":
+            return self.constants.get(index)
+        return self.setting(index) if info.size <= _MOST_SIZES else None
 
     def setting(self, index: int) -> np.ndarray:
         """The value of a known tensor that decides a shape."""
@@ -123,9 +169,8 @@ class Tensors:
         return self._derived["flattened", index]
 
     def _derive(self, how: str, source: int, value: np.ndarray, quant: Quantization | None = None) -> None:
-        index = self._derived[how, source] = len(self._record.tensors) + len(self._derived)
-        self.infos[index] = TensorInfo(value.shape, value.dtype, quant=quant, name=f"{self.infos[source].name}/{how}")
-        self.constants[index] = value
+        info = TensorInfo(value.shape, value.dtype, quant=quant, name=f"{self.infos[source].name}/{how}")
+        self._derived[how, source] = self.add(info, value)
 
 
 def _about_zero(quant: Quantization | None) -> Quantization | None:
@@ -133,7 +178,7 @@ def _about_zero(quant: Quantization | None) -> Quantization | None:
 
 
 def _info(tensor: TensorRecord, *, is_constant: bool) -> TensorInfo:
-    dtype, record = DTYPES[tensor.type], tensor.quantization
+    dtype, record = DTYPES[tensor.unpacked_type], tensor.quantization
     quant = None
     # The scale of an int32 bias follows from the layer's other scales, and converters leave it 0 at times.
     if record and record.scale.size and dtype in (np.int8, np.uint8, np.int16):

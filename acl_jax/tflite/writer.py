@@ -1,6 +1,7 @@
 """Records to bytes. Nothing is checked but the size, so that tests can write bad files too."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import Any
 
 import flatbuffers
 import numpy as np
@@ -9,8 +10,16 @@ from numpy.typing import ArrayLike, DTypeLike
 from acl_jax.core.errors import ModelError
 from acl_jax.core.limits import MAX_FILE_BYTES
 from acl_jax.tflite.packed import packed_files, with_packed_files
-from acl_jax.tflite.records import ModelRecord, OperatorRecord, QuantizationRecord, SignatureRecord, TensorRecord
-from acl_jax.tflite.schema import OFFSET, SCHEMA_VERSION, enum_numbers, table_slots
+from acl_jax.tflite.records import (
+    LevelRecord,
+    ModelRecord,
+    OperatorRecord,
+    QuantizationRecord,
+    SignatureRecord,
+    SparsityRecord,
+    TensorRecord,
+)
+from acl_jax.tflite.schema import OFFSET, OPTIONS_FIELDS, SCHEMA_VERSION, enum_numbers, table_slots
 
 _BUFFER_ALIGNMENT = 16  # Kernels read weights in place, a vector at a time.
 _LAST_OLD_OPCODE = 127  # The older of the two opcode fields is one byte; this value sends a reader to the newer.
@@ -33,7 +42,7 @@ class _Writer:
 
     def model(self, record: ModelRecord) -> bytes:
         buffers = self._list(map(self._buffer, record.buffers or (b"",)))
-        subgraphs = self._list(map(self._subgraph, (record, *record.other_subgraphs)))
+        subgraphs = self._list(map(self._subgraph, record.subgraphs))
         metadata = (self._table("Metadata", name=self._text(name), buffer=index) for name, index in record.metadata)
         root = self._table(
             "Model",
@@ -77,7 +86,24 @@ class _Writer:
             is_variable=tensor.is_variable,
             shape_signature=self._vector(tensor.shape_signature) if tensor.shape_signature else None,
             has_rank=tensor.has_rank,
+            sparsity=self._sparsity(tensor.sparsity) if tensor.sparsity else None,
         )
+
+    def _sparsity(self, record: SparsityRecord) -> int:
+        return self._table(
+            "SparsityParameters",
+            traversal_order=self._vector(record.order),
+            block_map=self._vector(record.block_axes) if record.block_axes else None,
+            dim_metadata=self._list(map(self._level, record.levels)),
+        )
+
+    def _level(self, level: LevelRecord) -> int:
+        fields = {}
+        for field, values in (("array_segments", level.segments), ("array_indices", level.indices)):
+            if values is not None:
+                fields[f"{field}_type"] = enum_numbers("SparseIndexVector")[f"{values.dtype.name.capitalize()}Vector"]
+                fields[field] = self._table("Int32Vector", values=self._vector(values, values.dtype))
+        return self._table("DimensionMetadata", format=int(bool(fields)), dense_size=level.size, **fields)
 
     def _quantization(self, record: QuantizationRecord) -> int:
         return self._table(
@@ -96,19 +122,26 @@ class _Writer:
             opcode_index=self._opcodes.setdefault(opcode, len(self._opcodes)),
             inputs=self._vector(operator.inputs),
             outputs=self._vector(operator.outputs),
-            builtin_options_type=enum_numbers("BuiltinOptions")[operator.options_type],
-            builtin_options=None if operator.options_type == "NONE" else self._options(operator),
+            **self._options(operator),
             custom_options=self._builder.CreateByteVector(operator.custom_options) if operator.custom_options else None,
             intermediates=self._vector(operator.intermediates) if operator.intermediates else None,
         )
 
-    def _options(self, operator: OperatorRecord) -> int:
-        def stored(value: object) -> object:
-            if isinstance(value, str | bytes):
-                return self._builder.CreateString(value)
-            return self._vector(value) if isinstance(value, Sequence | np.ndarray) else value
+    def _options(self, operator: OperatorRecord) -> dict[str, int]:
+        """The operator's fields that hold them."""
+        name = operator.options_type
+        if name == "NONE":
+            return {}
 
-        return self._table(operator.options_type, **{name: stored(value) for name, value in operator.options.items()})
+        def stored(value: Any, holds: str | None) -> object:
+            if holds == "text":
+                return self._text(value)
+            is_absent = holds == "uint8" and not len(value)  # LiteRT would try to parse even no bytes.
+            return value if holds is None else None if is_absent else self._vector(value, holds)
+
+        values = {field: stored(value, table_slots(name)[field].holds) for field, value in operator.options.items()}
+        field, numbers = next((f, enum_numbers(e)) for f, e in OPTIONS_FIELDS.items() if name in enum_numbers(e))
+        return {f"{field}_type": numbers[name], field: self._table(name, **values)}
 
     def _opcode(self, code: str, custom_code: str, version: int) -> int:
         number = enum_numbers("BuiltinOperator")[code]
@@ -138,7 +171,7 @@ class _Writer:
         self._builder.StartObject(max((slot.position + 1 for slot in slots.values()), default=0))
         for name, value in fields.items():
             if value is not None:
-                position, stored_as, default = slots[name]
+                position, stored_as, default, _ = slots[name]
                 type_name = "UOffsetTRelative" if stored_as == OFFSET else stored_as.capitalize()
                 getattr(self._builder, f"Prepend{type_name}Slot")(position, value, default)
         return self._builder.EndObject()

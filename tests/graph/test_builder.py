@@ -28,7 +28,7 @@ class Recorder(acl.GraphBuilder):
         return (None,)
 
 
-@pytest.mark.parametrize("kind", [name for name, op in OPS.items() if not op.backend])
+@pytest.mark.parametrize("kind", [name for name, op in OPS.items() if op.can_be_built])
 def test_every_kind_has_a_method_that_passes_each_argument_on(kind):
     g = Recorder()
     method = getattr(g, kind)

@@ -18,7 +18,7 @@ def codes(case, dtype="float32"):
 
 def test_every_kind_has_a_case():
     tested = {node.kind for cases in FAMILIES.values() for node in build(cases, "float32")[0].nodes}
-    assert {name for name, op in OPS.items() if not op.backend} == tested
+    assert {name for name, op in OPS.items() if op.can_be_built} == tested
     assert {function.name for function in ACTIVATIONS} | {"sqrt"} == set(_FUNCTIONS)
 
 

@@ -3,6 +3,7 @@
 from acl_jax.graph.kinds import (  # noqa: F401
     activations,
     arithmetic,
+    control,
     conversions,
     detection,
     images,

@@ -1,11 +1,17 @@
 """The rewrites that come before backends are assigned. None of them changes a bit of an integer result."""
 
 from acl_jax.graph.editor import Editor
-from acl_jax.graph.rewrites import broadcasting, constants, fusion, padding, shapes
+from acl_jax.graph.rewrites import broadcasting, constants, fusion, inlining, padding, shapes
 from acl_jax.graph.rewrites.driver import Rule, Veto, rewrite
 
 # They give constant folding all that it can have, and no more.
-FIRST_RULES: tuple[Rule, ...] = (constants.remove_dead_node, constants.fold_shape, broadcasting.add_broadcast_reshape)
+FIRST_RULES: tuple[Rule, ...] = (
+    constants.remove_dead_node,
+    inlining.inline_composite,
+    inlining.identity_as_reshape,
+    constants.fold_shape,
+    broadcasting.add_broadcast_reshape,
+)
 GENERIC_RULES: tuple[Rule, ...] = (
     constants.remove_dead_node,
     shapes.squash_equal_siblings,

@@ -31,7 +31,8 @@ def fold_constants(editor: Editor) -> None:
     # A huge result, as of a broadcast, costs more to store than to compute, and would let a small file fill the memory.
     largest = max(_SMALL_RESULT, sum(value.size for value in editor.constants.values()))
     for node in editor.nodes():
-        if not known.issuperset(node.inputs) or any(editor.tensors[tensor].size > largest for tensor in node.outputs):
+        is_huge = any(editor.tensors[tensor].size > largest for tensor in node.outputs)
+        if not known.issuperset(node.inputs) or is_huge or node.loops:
             continue
         known.update(node.outputs)
         if node.op.runs_in_numpy and node.inputs[0] in editor.constants:
