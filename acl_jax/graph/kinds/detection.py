@@ -82,3 +82,31 @@ def _check_inputs(encodings: TensorInfo, scores: TensorInfo, anchors: TensorInfo
         scores.shape in ((1, boxes, classes), (1, boxes, classes + 1)),
         f"scores must have shape (1, {boxes}, {classes}), or one more class for the background; got {scores.shape}",
     )
+
+
+@op(several_outputs=True)
+def non_max_suppression(
+    context: Context, boxes: TensorInfo, scores: TensorInfo, iou_threshold: TensorInfo, score_threshold: TensorInfo,
+    sigma: TensorInfo | None = None, *, max_size: int,
+) -> Computation:  # fmt: skip
+    """The indices of up to `max_size` boxes [B, 4], best first and then zeros, and how many there are.
+
+    A box stays if its score is above `score_threshold`, and no better box overlaps it by `iou_threshold` of their
+    union. With `sigma`, lesser overlaps lower its score too, and the final scores come between the two results.
+    """
+    operands = {"boxes": boxes, "scores": scores, "iou_threshold": iou_threshold, "score_threshold": score_threshold}
+    shapes = {"boxes": (scores.size, 4), "scores": (scores.size,)}
+    for name, info in (operands | {"sigma": sigma or iou_threshold}).items():
+        expected = TensorInfo(shapes.get(name, ()), np.float32).summary()
+        require(info.summary() == expected, f"{name} must be {expected}, got {info.summary()}")
+    require(scores.size, "there must be at least one box")
+    places = context.output(scores, (integer("max_size", max_size, minimum=0),))
+
+    def run(
+        corners: jax.Array, confidences: jax.Array, overlap: jax.Array, least: jax.Array,
+        softness: jax.Array | None = None,
+    ) -> tuple[jax.Array, ...]:  # fmt: skip
+        kept, final, count = detection.suppress_softly(corners, confidences, overlap, least, softness, places.size)
+        return (kept, final, count) if sigma else (kept, count)
+
+    return Computation((TensorInfo(places.shape, np.int32), *[places] * bool(sigma), TensorInfo((), np.int32)), run)

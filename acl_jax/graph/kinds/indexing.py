@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from acl_jax.core.errors import Bounds, ValidationError, axis_index, is_integer, is_sequence, require
+from acl_jax.core.errors import Bounds, ValidationError, axis_index, flag, is_integer, is_sequence, require
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import INDEX_TYPES, distinct_axes, integers, require_type
 from acl_jax.graph.opdef import Computation, Context, Scales, op
+from acl_jax.ops.layer import EIGHT_BIT_TYPES
 
 
 @op(scales=Scales.KEPT)
@@ -114,3 +116,92 @@ def gather_nd(context: Context, x: TensorInfo, indices: TensorInfo) -> Computati
         return array.at[tuple(jnp.unstack(positions, axis=-1))].get(mode="clip", wrap_negative_indices=False)
 
     return Computation((context.output(x, (*indices.shape[:-1], *x.shape[indices.shape[-1] :])),), run)
+
+
+@op(takes_indices=True, scales=Scales.KEPT)
+def dynamic_slice(
+    context: Context, x: TensorInfo, start: TensorInfo, sizes: Sequence[int], *, shape: Sequence[int] | None = None,
+    entries: Bounds | None = None, wraps: bool = False,
+) -> Computation:  # fmt: skip
+    """The part of x of these `sizes` that begins at `start`, or as near to it as fits. `shape` is as for `slice`.
+
+    Axis i begins at `start[i]`, or with `entries` at `start[entries[i]]`, and at 0 where that entry is None. With
+    `wraps`, a negative start counts from the end.
+    """
+    _require_start(start, x.ndim if entries is None else start.size)
+    lengths = integers("sizes", sizes, minimum=0, length=x.ndim)
+    require(np.less_equal(lengths, x.shape).all(), f"sizes {lengths} do not fit in {x.summary()}")
+    places = range(x.ndim) if entries is None else entries
+    require(
+        len(places) == x.ndim and all(place is None or place in range(start.size) for place in places),
+        f"entries must be None or a place in start for each axis of {x.summary()}, got {entries!r}",
+    )
+    output = context.output(x, lengths if shape is None else integers("shape", shape, minimum=0))
+    require(output.size == math.prod(lengths), f"shape {output.shape} does not hold a slice of shape {lengths}")
+    from_the_end = flag("wraps", wraps)
+
+    def run(array: jax.Array, begin: jax.Array) -> jax.Array:
+        firsts = [jnp.zeros((), begin.dtype) if place is None else begin[place] for place in places]
+        return lax.dynamic_slice(array, firsts, lengths, allow_negative_indices=from_the_end).reshape(output.shape)
+
+    return Computation((output,), run)
+
+
+@op(takes_indices=True)
+def dynamic_update_slice(context: Context, x: TensorInfo, update: TensorInfo, start: TensorInfo) -> Computation:
+    """x with the stored values of `update` written at `start`, or as near to it as they fit."""
+    _require_start(start, x.ndim)
+    fits = (update.ndim, update.dtype) == (x.ndim, x.dtype) and np.less_equal(update.shape, x.shape).all()
+    require(fits, f"update must fit in {x.summary()}, and have its type; got {update.summary()}")
+
+    def run(array: jax.Array, part: jax.Array, begin: jax.Array) -> jax.Array:
+        return lax.dynamic_update_slice(array, part, list(begin), allow_negative_indices=False)
+
+    return Computation((context.output(x),), run)
+
+
+def _require_start(start: TensorInfo, length: int) -> None:
+    require_type("start", start, INDEX_TYPES)
+    require(start.shape == (length,), f"start must have shape ({length},), got {start.shape}")
+
+
+@op(takes_indices=True)
+def embedding_lookup(context: Context, table: TensorInfo, rows: TensorInfo) -> Computation:
+    """Rows of an 8-bit table, as float32. It may have a scale for each row. Indices out of range are clamped.
+
+    As in LiteRT, the bytes are signed whatever the table's type, and the zero point is ignored.
+    """
+    require_type("table", table, EIGHT_BIT_TYPES)
+    require_type("rows", rows, INDEX_TYPES)
+    require(table.ndim >= 2 and table.size, f"table must have at least 2 axes, and not be empty; got {table.shape}")
+    quant = table.quant
+    if quant is None or quant.axis not in (None, 0, -table.ndim):
+        raise ValidationError(f"table needs a quantization with one scale, or one for each row; got {quant}")
+    scales = quant.scales.reshape(-1, *[1] * (table.ndim - 1))
+
+    def run(array: jax.Array, positions: jax.Array) -> jax.Array:
+        codes, factors = (jnp.take(each, positions, 0, mode="clip") for each in (array, scales))
+        return codes.astype(np.int8).astype(np.float32) * factors
+
+    return Computation((context.output(TensorInfo((), np.float32), (*rows.shape, *table.shape[1:])),), run)
+
+
+@op(takes_indices=True, several_outputs=True)
+def hashtable_lookup(context: Context, values: TensorInfo, keys: TensorInfo, wanted: TensorInfo) -> Computation:
+    """For each `wanted` key, its row of `values` or else stored zeros; and as uint8, whether it is among the keys.
+
+    The keys must be in rising order.
+    """
+    for name, info in {"keys": keys, "wanted": wanted}.items():
+        require(info.ndim == 1 and info.dtype == np.int32, f"{name} must be a vector of int32, got {info.summary()}")
+    require(keys.size and values.shape[:1] == keys.shape, f"values must have a row for each key, got {values.shape}")
+
+    def run(rows: jax.Array, known: jax.Array, queries: jax.Array) -> tuple[jax.Array, jax.Array]:
+        places = jnp.searchsorted(known, queries)
+        hits, found = jnp.take(known, places, mode="clip") == queries, jnp.take(rows, places, 0, mode="clip")
+        return jnp.where(hits.reshape(-1, *[1] * (values.ndim - 1)), found, jnp.zeros_like(found)), hits.astype(
+            np.uint8
+        )
+
+    outputs = context.output(values, (*wanted.shape, *values.shape[1:])), TensorInfo(wanted.shape, np.uint8)
+    return Computation(outputs, run)
