@@ -20,7 +20,7 @@ from acl_jax.graph.ir import Graph, Module, Shape
 from acl_jax.model import cpu, gpu, sizes
 from acl_jax.model.activations import running_order
 from acl_jax.model.inputs import checked_inputs, claim_process, takes_any_batch
-from acl_jax.model.layers import accumulators
+from acl_jax.model.layers import LayerRecord, accumulators, describe_layers
 from acl_jax.model.program import Program
 from acl_jax.model.staged import batch_sharding, run_staged
 from acl_jax.model.state import State, checked_state, fresh_state
@@ -179,6 +179,10 @@ class CompiledModule:
     def tensors(self, inputs: Sequence[Array]) -> dict[int, jax.Array]:
         """The value of each of the graph's inputs, and of each node's outputs."""
         return (self._traced_tensors if _is_tracing(inputs) else self._tensors)(inputs)
+
+    def layers(self, inputs: Sequence[Array]) -> tuple[LayerRecord, ...]:
+        values = self.tensors(inputs)
+        return describe_layers(self.unoptimized, values, self.accumulators(values))
 
     @cached_property
     def _traced_tensors(self) -> Callable[[Sequence[Array]], dict[int, jax.Array]]:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.errors import ValidationError
+from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.tensor import Operand, Tensor, native
 from acl_jax.core.tensor_info import TensorInfo
 
@@ -51,6 +51,22 @@ def checked_examples(given: Sequence[object], expected: Sequence[TensorInfo]) ->
     if any_batch and any(array.shape[0] != arrays[0].shape[0] for array in arrays):
         raise ValidationError(f"the inputs must have the same batch size, got {[array.shape[0] for array in arrays]}")
     return arrays
+
+
+def checked_steps(given: Sequence[Any], expected: Sequence[TensorInfo]) -> list[list[Any]]:
+    """Each step's inputs. The steps lie along a new first axis, or along the first one if that has length 1."""
+    if len(given) != len(expected) or not given or not all(hasattr(x, "shape") for x in given):
+        return [checked_inputs(given, expected)]
+    stacks = [
+        x if x.ndim == info.ndim + 1 else x[:, None] if info.shape[:1] == (1,) and x.ndim == info.ndim else x[None]
+        for x, info in zip((np.asarray(x) for x in given), expected, strict=True)
+    ]
+    counts = [len(stack) for stack in stacks]
+    require(len(set(counts)) == 1 and counts[0], f"the inputs must hold as many steps, and one at least; got {counts}")
+    steps = [checked_inputs([stack[step, ...] for stack in stacks], expected) for step in range(counts[0])]
+    shapes = [x.shape for x in steps[0]]
+    require(shapes == [info.shape for info in expected], f"a step holds one stream's inputs, got the shapes {shapes}")
+    return steps
 
 
 def takes_any_batch(inputs: Sequence[TensorInfo]) -> bool:

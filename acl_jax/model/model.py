@@ -20,7 +20,7 @@ from acl_jax.graph.surgery import ending_at, outputs_of
 from acl_jax.model.activations import Activations
 from acl_jax.model.compiled import CompiledModule, Settings
 from acl_jax.model.inputs import Example, checked_examples, takes_any_batch
-from acl_jax.model.layers import LayerRecord, describe_layers
+from acl_jax.model.layers import LayerRecord
 from acl_jax.model.staged import batch_sharding
 from acl_jax.model.state import State, fresh_state, state_names
 from acl_jax.model.trainable import Trainable, trainable
@@ -175,8 +175,7 @@ class Model:
         """
         compiled = self.compiled.fitting(inputs)
         arrays = compiled.arguments(inputs, state)
-        values = compiled.tensors(arrays)
-        return settled(describe_layers(compiled.unoptimized, values, compiled.accumulators(values)), arrays)
+        return settled(compiled.layers(arrays), arrays)
 
     def trainable(self, logits: bool = False) -> Trainable:
         """The weights and biases as a callable pytree of float32, whose `freeze()` gives a `Model` again.

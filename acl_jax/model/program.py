@@ -135,12 +135,14 @@ class Program:
 
     def count_samples(self, inputs: Sequence[Array]) -> int:
         """How many of the graph's inputs are joined in these."""
-        shape = self.graph.tensors[self.graph.inputs[0]].shape if inputs else ()
-        return inputs[0].shape[0] if shape[:1] == (1,) else 1
+        rows = (self.graph.tensors[self.graph.inputs[0]].shape or (1,))[0] if inputs and inputs[0].ndim else 0
+        return inputs[0].shape[0] // rows if rows else 1
 
     def part(self, inputs: Sequence[Array], first: int, samples: int) -> list[Array]:
-        """Some consecutive samples of these. The state may have several rows for each."""
-        rows = [len(x) // self.count_samples(inputs) for x in inputs]
+        """Some consecutive samples of these, which may have several rows for each."""
+        if (count := self.count_samples(inputs)) == samples:
+            return list(inputs)
+        rows = [len(x) // count for x in inputs]
         return [x[first * each : (first + samples) * each] for x, each in zip(inputs, rows, strict=True)]
 
     def outputs(self, weights: Weights, *inputs: Array) -> tuple[Array, ...]:
@@ -164,8 +166,9 @@ class Program:
         samples, starts = self.count_samples(inputs), {segment.positions[0]: segment for segment in segments}
         values: dict[int, Array] = {tensor: jnp.asarray(value) for tensor, value in weights["constants"].items()}
         values.update(zip(self.graph.inputs, inputs, strict=True))
-        for tensor in self.graph.state_inputs:  # One sample's part of a batch of scalars still has an axis.
-            values[tensor] = values[tensor].reshape(joined_shape(self.graph.tensors[tensor].shape, samples))
+        for tensor in self.graph.inputs:
+            if not self.graph.tensors[tensor].ndim:  # One sample's part of a batch of scalars still has an axis.
+                values[tensor] = values[tensor].reshape(joined_shape((), samples))
         position = 0
         while position < len(self.computations):
             if segment := starts.get(position):

@@ -19,7 +19,7 @@ from acl_jax.tflite.records import ModelRecord, SignatureRecord, TensorRecord
 def to_module(file: bytes, signature: str | None = None, shapes: Sequence[Shape] | None = None) -> Module:
     """By default of the first subgraph, with the input shapes that the file has."""
     record = read(file)
-    number = _subgraph_number(record, signature)
+    number = subgraph_number(record, signature)
     inputs = [record.subgraphs[number].tensors[index] for index in record.subgraphs[number].inputs]
     free_axes = tuple(map(_free_axes, inputs))
     if shapes is None:
@@ -39,7 +39,7 @@ def updated_source(module: Module) -> ModelRecord | None:
     if not module.file:
         return None
     graph, record = module.main, read(module.file)
-    number = _subgraph_number(record, module.signature)
+    number = subgraph_number(record, module.signature)
     subgraph = record.subgraphs[number]
     if graph.own_inputs != subgraph.inputs:
         return None
@@ -63,7 +63,7 @@ def updated_source(module: Module) -> ModelRecord | None:
     return replace(subgraphs[0], buffers=tuple(buffers), other_subgraphs=tuple(subgraphs[1:]))
 
 
-def _subgraph_number(record: ModelRecord, signature: str | None) -> int:
+def subgraph_number(record: ModelRecord, signature: str | None) -> int:
     numbers = {each.key: each.subgraph for each in record.signatures}
     if signature is not None and not (isinstance(signature, str) and signature in numbers):
         known = f"one of {list(numbers)}" if numbers else "None, as the model has no signatures"

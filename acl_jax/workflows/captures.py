@@ -19,7 +19,7 @@ from acl_jax.workflows.tensor_files import SUFFIXES, StoredTensor, open_tensor
 
 _SYNONYMS = {"layer": "op", "node": "op", "tensor": "t", "in": "input", "out": "output", "accumulator": "acc"}
 # A key that claims to be a tensor of the model. If it is none, the files are probably another model's.
-_NUMBERED = re.compile(r"op \d+ t \d+( [a-z]+( \d+)?)?|(op|t|input|output) \d+")
+_NUMBERED = re.compile(r"op \d+ t \d+( [a-z]+( \d+)?)?|(op|t|input|state|output) \d+")
 _OWN_FORM = ("multiplier", "shift")
 
 
@@ -47,7 +47,7 @@ def find_captures(
     if path.is_dir() or path.suffix.lower() == ".npz":
         matches, skipped = _match_folder(path if path.is_dir() else _unpacked(path, scratch), path, names)
     else:
-        matches = {path: _match_file(path, names, len(graph.outputs))}
+        matches = {path: _match_file(path, names, len(graph.own_outputs))}
     captures = []
     for file, entry in matches.items():
         if entry.part not in _OWN_FORM:
@@ -128,7 +128,7 @@ def _names(graph: Graph, outline: Mapping[str, Entry]) -> dict[str, Entry]:
             prefix, part = entry.stem.split(".")
             numbered.append((_key(f"op{entry.layer} {part}"), entry))
             numbered += [(_key(prefix), entry), (f"op {entry.layer}", entry)] if part == "output" else []
-    for role, tensors in (("input", graph.inputs), ("output", graph.outputs)):
+    for role, tensors in (("input", graph.own_inputs), ("output", graph.own_outputs)):
         for position, tensor in enumerate(tensors):
             keys = [f"{role} {position}"] * (role == "output") + [role] * (len(tensors) == 1)
             numbered += [(key, by_tensor[tensor]) for key in keys if tensor in by_tensor]

@@ -17,7 +17,6 @@ from acl_jax.core.files import scratch_folder
 from acl_jax.core.tensor import Array, Tensor
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.model.files import load
-from acl_jax.model.inputs import checked_inputs
 from acl_jax.model.layers import describe_layers
 from acl_jax.model.model import Model, require_model
 from acl_jax.model.program import Program
@@ -38,7 +37,7 @@ def compare(
 
     Args:
         model: The model whose values are taken as right.
-        *inputs: Its inputs, with any number of samples.
+        *inputs: Its inputs, with any number of samples; for a stateful model, the steps of one stream.
         against: "litert" for LiteRT's reference kernels, the name of a rounding, another `Model` or its file, a file
             with a device's output, or a folder with any of the layers' tensors.
         isolate: Give each layer the other side's inputs, so that a fault shows only where it arises.
@@ -56,14 +55,14 @@ def compare(
     It would match with the rounding 'xnnpack'.
     """
     require_model(model)
-    compiled, isolate = model.compiled, flag("isolate", isolate)
-    batch = Batch(model, checked_inputs(inputs, model.inputs))
+    batch, isolate = Batch(model, inputs), flag("isolate", isolate)  # type: ignore[arg-type]
+    model, nodes = batch.model, batch.model.compiled.source.nodes
     require(batch.samples > 0, "the inputs must hold at least one sample, got none")
     with _other_side(model, against, batch) as other:
         found = _differences(model, batch, other, isolate)
         ordered = [found[stem] for stem in batch.outline if stem in found]
         checked = {difference.index for difference in ordered if difference.part == "output"}
-        not_compared = tuple(index for index in range(len(compiled.source.nodes)) if index not in checked)
+        not_compared = tuple(at for at, node in enumerate(nodes) if at not in checked and node.kind != "marker")
         report = Comparison(_one_a_layer(ordered), not_compared=not_compared, skipped=other.skipped)
         if report.first is None or report.first.part != "output" or report.first.in_real_units:
             return report
@@ -81,9 +80,9 @@ def _other_side(model: Model, against: object, batch: Batch) -> Iterator[_Other]
     if isinstance(against, str) and against in ROUNDINGS:
         against = Model(model.compiled.source, rounding=against, optimize=False)
     if isinstance(against, Model):
-        yield _Other(counterparts.from_model(model, against), {})
+        yield _Other(counterparts.from_model(batch, against), {})
     elif isinstance(against, str) and against == "litert":
-        yield _Other(counterparts.from_litert(model), {})
+        yield _Other(counterparts.from_litert(batch), {})
     elif not (isinstance(against, str | os.PathLike) and os.path.exists(against)):  # noqa: PTH110
         found = os.fspath(against) if isinstance(against, os.PathLike) else against
         raise ValidationError(
@@ -91,7 +90,8 @@ def _other_side(model: Model, against: object, batch: Batch) -> Iterator[_Other]
             f"got {found!r}"
         )
     elif is_model_file(Path(against)):
-        yield _Other(counterparts.from_model(model, load(against, rounding=model.rounding, optimize=False)), {})
+        other = load(against, rounding=model.rounding, optimize=False, signature=model.compiled.module.signature)
+        yield _Other(counterparts.from_model(batch, other), {})
     else:
         with scratch_folder() as scratch:
             captures, skipped = find_captures(Path(against), model.compiled.source, batch.outline, scratch)
@@ -109,7 +109,7 @@ class _Both(NamedTuple):
 
 
 def _both_sides(model: Model, piece: Piece, other: _Other) -> _Both:
-    graph, values = model.compiled.source, dict(model.activations(*piece.inputs))
+    graph, values = model.compiled.source, model.compiled.tensors(piece.inputs)
     ours = _entries(model, values, values if other.has_sums else None)
     theirs = differences.worst_copies(ours, other.side(piece, list(ours.values())))
     known = {

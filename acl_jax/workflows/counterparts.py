@@ -1,6 +1,7 @@
 """The other side of a comparison: what LiteRT, another model or a device has for a model's tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,12 +10,13 @@ import numpy as np
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.extras import import_extra
 from acl_jax.core.quantization import Quantization
+from acl_jax.core.tensor import Array
 from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
 from acl_jax.graph.ir import Graph, Module, Node
-from acl_jax.model.model import Model
+from acl_jax.model.model import Model, model_of
 from acl_jax.tflite.exporter import to_record
 from acl_jax.tflite.records import ModelRecord
-from acl_jax.tflite.source import updated_source
+from acl_jax.tflite.source import subgraph_number, updated_source
 from acl_jax.tflite.writer import write
 from acl_jax.workflows.captures import Capture
 from acl_jax.workflows.entries import Batch, Entry, Piece
@@ -44,56 +46,96 @@ def from_files(captures: Sequence[Capture], batch: Batch) -> Side:
     return read
 
 
-def from_litert(model: Model) -> Side:
-    litert = import_extra("ai_edge_litert.interpreter", "litert")
-    compiled = model.compiled
+def from_litert(batch: Batch) -> Side:
+    compiled = batch.model.compiled
     record, indices = _as_file(compiled.module)
-    try:
-        interpreter = litert.Interpreter(
-            model_content=write(record),
-            experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
-            experimental_preserve_all_tensors=True,
-        )
-        interpreter.allocate_tensors()
-    except (RuntimeError, ValueError) as error:
-        raise ValidationError(f"LiteRT cannot run this model: {error}") from None
+    runtime, is_stream = _LiteRT(record, compiled.module), bool(compiled.source.initial_state)
 
     def run(piece: Piece, ours: Sequence[Entry]) -> list[Counterpart]:
-        outputs = {entry.tensor: entry for entry in ours if entry.part == "output" and entry.tensor is not None}
+        nonlocal runtime
+        outputs = {e.tensor: e for e in ours if e.part == "output" and e.tensor is not None and e.tensor in indices}
         results: dict[int, list[np.ndarray]] = {tensor: [] for tensor in outputs}
-        for index in range(piece.samples):  # The interpreter runs one sample at a time.
-            for details, batch in zip(interpreter.get_input_details(), piece.inputs, strict=True):
-                sample = batch if piece.samples == 1 else batch[index : index + 1]
-                interpreter.set_tensor(details["index"], np.asarray(sample, details["dtype"]))
-            interpreter.invoke()
-            for tensor in outputs:
-                if index == 0 or tensor in compiled.unoptimized.per_sample:
-                    results[tensor].append(interpreter.get_tensor(indices[tensor]).ravel())
+        if is_stream and runtime.calls > piece.first:  # It cannot go back, so it starts again.
+            runtime = _LiteRT(record, compiled.module)
+        for sample in range(runtime.calls if is_stream else piece.first, piece.first + piece.samples):
+            runtime.invoke(compiled.unoptimized.part(batch.inputs, sample, 1))
+            for tensor in outputs if sample >= piece.first else ():
+                if sample == piece.first or tensor in compiled.unoptimized.per_sample:
+                    results[tensor].append(runtime.tensor(indices[tensor]).ravel())
         return [Counterpart(e.stem, np.concatenate(results[t]).reshape(e.values.shape)) for t, e in outputs.items()]
 
     return run
 
 
+class _LiteRT:
+    """Its reference kernels, on one sample at a time."""
+
+    def __init__(self, record: ModelRecord, module: Module) -> None:
+        litert = import_extra("ai_edge_litert.interpreter", "litert")
+        self.calls, self._infos = 0, [module.main.tensors[tensor] for tensor in module.main.own_inputs]
+        self._signature = next((each for each in record.signatures if each.key == module.signature), None)
+        with _blamed_on_litert():
+            self._interpreter = litert.Interpreter(
+                model_content=write(record),
+                experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
+                experimental_preserve_all_tensors=True,
+            )
+            self._interpreter.allocate_tensors()
+        self._subgraph = self._signature.subgraph if self._signature else 0
+        self._inputs = record.subgraphs[self._subgraph].inputs
+
+    def invoke(self, arrays: Sequence[Array]) -> None:
+        typed = (np.asarray(x, info.dtype).reshape(info.shape) for x, info in zip(arrays, self._infos, strict=False))
+        values = dict(zip(self._inputs, typed, strict=True))
+        self.calls += 1
+        with _blamed_on_litert():
+            if self._signature:
+                named = {name: values[tensor] for name, tensor in self._signature.inputs}
+                self._interpreter.get_signature_runner(self._signature.key)(**named)
+                return
+            for tensor, value in values.items():
+                self._interpreter.set_tensor(tensor, value)
+            self._interpreter.invoke()
+
+    def tensor(self, index: int) -> np.ndarray:
+        return self._interpreter.get_tensor(index, self._subgraph)
+
+
+@contextmanager
+def _blamed_on_litert() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise ValidationError(f"LiteRT cannot run this model: {error}") from None
+
+
 def _as_file(module: Module) -> tuple[ModelRecord, dict[int, int]]:
-    """(a file that computes every tensor of the graph, the index that each has in it)."""
+    """(a file that computes the tensors of the graph, the index that each has in it)."""
     tensors = tuple(tensor for node in module.main.nodes for tensor in node.outputs)
     if record := updated_source(module):
-        return record, {tensor: tensor for tensor in tensors}
+        count = len(record.subgraphs[subgraph_number(record, module.signature)].tensors)
+        return record, {tensor: tensor for tensor in tensors if tensor < count}
     # An inner tensor might be fused away, or stored with its axes in another order.
-    record = to_record(Module(replace(module.main, outputs=tensors)))
+    record = to_record(Module(replace(module.main, outputs=tensors + module.main.state_outputs)))
     return record, dict(zip(tensors, record.outputs, strict=True))
 
 
-def from_model(model: Model, other: Model) -> Side:
-    """The other model gets the same real inputs."""
-    graph, other_graph = model.compiled.source, other.compiled.source
+def from_model(batch: Batch, other: Model) -> Side:
+    """The other model gets the same real inputs. If it has state, that goes its own way."""
+    model = batch.model
+    other = model_of(other.compiled.fitting(model.inputs))
+    graph, other_graph, program = model.compiled.source, other.compiled.source, other.compiled.unoptimized
     for role in ("inputs", "outputs"):
         shapes, other_shapes = ([info.shape for info in getattr(side, role)] for side in (model, other))
         require(shapes == other_shapes, f"the other model's {role} must have the shapes {shapes}, got {other_shapes}")
-    pairs = _paired_tensors(graph, other_graph)
+    pairs, stream = _paired_tensors(graph, other_graph), None
+    if other_graph.initial_state:
+        steps = [x.reshape(batch.samples, *info.shape) for x, info in zip(batch.inputs, model.inputs, strict=False)]
+        stream = Batch(other, list(map(convert, steps, model.inputs, other.inputs))).inputs
 
     def run(piece: Piece, ours: Sequence[Entry]) -> list[Counterpart]:
-        values = other.activations(*map(convert, piece.inputs, model.inputs, other.inputs))
+        own = program.part(stream, piece.first, piece.samples) if stream else None
+        values = other.compiled.tensors(own or list(map(convert, piece.inputs, model.inputs, other.inputs)))
         found = []
         for entry in ours:
             if entry.part == "output" and entry.tensor in pairs and (twin := pairs[entry.tensor]) in values:
@@ -105,10 +147,10 @@ def from_model(model: Model, other: Model) -> Side:
     return run
 
 
-def convert(values: np.ndarray, source: TensorInfo, target: TensorInfo) -> np.ndarray:
+def convert(values: Array, source: TensorInfo, target: TensorInfo) -> np.ndarray:
     """The same real values, as `target` stores them."""
     if _storage(source) == _storage(target):
-        return values
+        return np.asarray(values)
     require(
         is_real(source) and is_real(target),
         f"{source.summary()} and {target.summary()} cannot be compared: each must be a float or have a quantization",
@@ -132,7 +174,7 @@ def _paired_tensors(ours: Graph, theirs: Graph) -> dict[int, int]:
     else:
         names, other_names = _uniquely_named(ours), _uniquely_named(theirs)
         pairs = {tensor: other_names[key] for key, tensor in names.items() if key in other_names}
-    return pairs | dict(zip(ours.outputs, theirs.outputs, strict=True))
+    return pairs | dict(zip(ours.own_outputs, theirs.own_outputs, strict=True))
 
 
 def _outline(graph: Graph, skipped: tuple[str, ...]) -> dict[Node, tuple[str, list[tuple[int, ...]]]]:

@@ -23,7 +23,7 @@ def float_peaks(model: Model, batch: Batch) -> dict[int | None, float]:
     peaks: dict[int | None, float] = dict.fromkeys(floats, 0.0)
     if floats and not batch.is_one_piece:
         for piece in batch.pieces():
-            values = model.activations(*piece.inputs)
+            values = model.compiled.tensors(piece.inputs)
             peaks = {tensor: max(peaks[tensor], _peak(np.asarray(values[tensor]))) for tensor in floats}
     return peaks
 

@@ -14,11 +14,11 @@ from acl_jax.core.activation import as_activation
 from acl_jax.core.errors import ValidationError, one_of, require
 from acl_jax.core.files import atomic_folder, contents
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.ir import Node
+from acl_jax.graph.ir import Graph, Node
 from acl_jax.graph.opdef import Computation
-from acl_jax.model.inputs import checked_inputs
 from acl_jax.model.layers import LayerRecord, weighted_layer
 from acl_jax.model.model import Model
+from acl_jax.model.state import state_names
 from acl_jax.workflows.entries import Batch, entries
 from acl_jax.workflows.tensor_files import FORMATS, write_tensor
 
@@ -31,11 +31,11 @@ def write_dump(
 ) -> dict[str, Any]:
     """Write all of a dump or nothing, and give its manifest. It may take the place of an earlier one."""
     one_of("format", extension, FORMATS)
-    compiled = model.compiled
-    graph, batch = compiled.source, Batch(model, checked_inputs(inputs, model.inputs))
+    batch = Batch(model, inputs)
+    compiled, graph = batch.model.compiled, batch.model.compiled.source
     with atomic_folder(folder, replace=_is_only_a_dump(Path(folder))) as draft:
         for piece in batch.pieces():
-            for entry in entries(graph, model.layers(*piece.inputs)):
+            for entry in entries(graph, compiled.layers(piece.inputs)):
                 start, given = batch.place(piece, entry)
                 if given < entry.values.size or not piece.first:
                     path, shape = draft / f"{entry.stem}.{extension}", batch.outline[entry.stem].values.shape
@@ -51,8 +51,9 @@ def write_dump(
             "format_version": FORMAT_VERSION,
             "format": extension,
             "rounding": model.rounding,
-            "inputs": list(graph.inputs),
-            "outputs": list(graph.outputs),
+            "inputs": list(graph.own_inputs),
+            "outputs": list(graph.own_outputs),
+            **(_describe_state(graph, batch.samples) if graph.initial_state else {}),
             "tensors": tensors,
             "layers": layers,
         }
@@ -86,6 +87,11 @@ def _is_only_a_dump(folder: Path) -> bool:
         return False
 
 
+def _describe_state(graph: Graph, steps: int) -> dict[str, Any]:
+    variables = zip(state_names(graph), graph.state_inputs, graph.state_outputs, strict=True)
+    return {"steps": steps, "state": [{"name": name, "before": x, "after": y} for name, x, y in variables]}
+
+
 def _describe_tensor(info: TensorInfo) -> dict[str, Any]:
     quant = info.quant
     quantization = quant and {"scale": quant.scale, "zero_point": quant.zero_point, "axis": quant.axis}
@@ -113,7 +119,7 @@ def _plain(value: object) -> object:
         value = value.tolist()
     if isinstance(value, type | np.dtype):
         return np.dtype(value).name
-    if is_dataclass(value):
+    if is_dataclass(value) and not isinstance(value, Graph):
         value = asdict(value)  # type: ignore[arg-type]
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}

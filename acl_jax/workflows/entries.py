@@ -7,11 +7,13 @@ import numpy as np
 
 from acl_jax.core.layout import joined_shape
 from acl_jax.core.limits import MIB
-from acl_jax.core.tensor import Array
+from acl_jax.core.tensor import Array, Operand
 from acl_jax.graph.ir import Graph
 from acl_jax.model.activations import running_order
+from acl_jax.model.inputs import checked_inputs, checked_steps
 from acl_jax.model.layers import LayerRecord, describe_layers
-from acl_jax.model.model import Model
+from acl_jax.model.model import Model, model_of
+from acl_jax.model.state import checked_state
 
 _VALUES_A_PIECE = 4 * MIB  # Of all the layers together. A larger network goes one sample at a time.
 
@@ -29,19 +31,24 @@ class Entry(NamedTuple):
 class Piece(NamedTuple):
     """Consecutive samples of a batch. The last piece overlaps the one before, so that all share one compilation."""
 
-    inputs: list[np.ndarray]
+    inputs: list[Array]  # All the graph's, with the state.
     first: int
     samples: int
     repeated: int  # How many of its first samples were in the piece before.
 
 
 class Batch:
-    """A model's checked inputs, cut into pieces whose layers fit in a fixed amount of memory."""
+    """A model's inputs, checked and cut into pieces whose layers fit in a fixed amount of memory.
 
-    def __init__(self, model: Model, inputs: Sequence[np.ndarray]) -> None:
-        compiled = model.compiled
-        self._graph, self._program, self._inputs = compiled.source, compiled.unoptimized, inputs
-        self.samples: int = self._program.count_samples(inputs)
+    The inputs of a stateful model are the steps of one stream. Each is a sample, with the state before it.
+    """
+
+    def __init__(self, model: Model, inputs: Sequence[Operand]) -> None:
+        is_stream = bool(model.compiled.source.initial_state)
+        self.model = model if is_stream else model_of(model.compiled.fitting(inputs))
+        self.inputs = _with_states(model, inputs) if is_stream else checked_inputs(inputs, self.model.inputs)
+        self._graph, self._program = self.model.compiled.source, self.model.compiled.unoptimized
+        self.samples: int = self._program.count_samples(self.inputs)
         each = sum(self._graph.tensors[tensor].size for tensor in self._program.per_sample)
         self._most = max(_VALUES_A_PIECE // max(each, 1), 1)
 
@@ -60,11 +67,11 @@ class Batch:
 
     def pieces(self) -> Iterator[Piece]:
         if self.is_one_piece:
-            yield Piece(list(self._inputs), 0, self.samples, 0)
+            yield Piece(list(self.inputs), 0, self.samples, 0)
             return
         for start in range(0, self.samples, self._most):
             first = min(start, self.samples - self._most)
-            yield Piece([x[first : first + self._most] for x in self._inputs], first, self._most, start - first)
+            yield Piece(self._program.part(self.inputs, first, self._most), first, self._most, start - first)
 
     def place(self, piece: Piece, entry: Entry) -> tuple[int, int]:
         """Where a piece's values start in the flattened whole, and how many of them an earlier piece has given."""
@@ -79,17 +86,28 @@ class Batch:
         return np.broadcast_to(np.zeros((), dtype), joined_shape(self._graph.tensors[tensor].shape, samples))
 
 
+def _with_states(model: Model, inputs: Sequence[Operand]) -> list[Array]:
+    graph, state, steps = model.compiled.source, model.initial_state(), []
+    for step in checked_steps(inputs, model.inputs):
+        steps.append([np.asarray(x) for x in (*step, *checked_state(graph, state, 1))])
+        state, _ = model.step(state, *step)
+    return [np.stack(parts).reshape(joined_shape(parts[0].shape, len(parts))) for parts in zip(*steps, strict=True)]
+
+
 def entries(graph: Graph, records: Sequence[LayerRecord]) -> Iterator[Entry]:
     """Every file, in the order in which its values are needed. An input belongs to the first layer that reads it."""
-    unread = {tensor: position for position, tensor in enumerate(graph.inputs)}
+    unread = {tensor: f"input_{position}" for position, tensor in enumerate(graph.own_inputs)}
+    unread |= {tensor: f"state_{position}" for position, tensor in enumerate(graph.state_inputs)}
     for node, record in zip(graph.nodes, records, strict=True):
+        if node.kind == "marker":
+            continue
         prefix = f"op{record.index:03}_t{node.outputs[0]}"
         operands = list(zip(node.inputs, record.inputs, strict=False))
         parameters = list(zip(node.weights_and_bias, (record.weights, record.bias), strict=True))
         files: list[tuple[str, str, int | None, Array | None]] = []
         for position, (tensor, values) in enumerate(operands + parameters):
             if tensor in unread:
-                files.append((f"input_{unread.pop(tensor)}", "input", tensor, values))
+                files.append((unread.pop(tensor), "input", tensor, values))
             elif tensor in graph.constants and position < len(operands):
                 files.append((f"{prefix}.constant{position}", "constant", tensor, values))
         files += [(f"{prefix}.{part}", part, *pair) for part, pair in zip(("weights", "bias"), parameters, strict=True)]

@@ -146,7 +146,7 @@ EDITS = {
     "refers to opcode 5": lambda _, graph: setattr(graph.operators[0], "opcodeIndex", 5),
     "operator builtin 9999": lambda model, _: setattr(model.operatorCodes[0], "builtinCode", 9999),
     "tensor type number 99": lambda _, graph: setattr(graph.tensors[2], "type", 99),
-    "sparse INT8": lambda _, graph: setattr(graph.tensors[1], "sparsity", schema.SparsityParametersT()),
+    "sparse axes": lambda _, graph: setattr(graph.tensors[1], "sparsity", schema.SparsityParametersT()),
     "INT8 with blockwise": lambda _, graph: setattr(graph.tensors[1].quantization, "detailsType", 2),
     "after the flatbuffer lies outside": lambda model, _: vars(model.buffers[1]).update(offset=64, size=2**63),
 }

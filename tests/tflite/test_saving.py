@@ -4,6 +4,7 @@ import io
 import zipfile
 from dataclasses import replace
 
+import flatbuffers
 import jax
 import numpy as np
 import pytest
@@ -123,9 +124,12 @@ def test_a_model_can_be_saved_over_its_own_file(tmp_path):
 
 
 def test_parts_that_cannot_be_kept_stop_the_save(tmp_path):
-    foreign = replace(SHARING, operators=(OperatorRecord("BUCKETIZE", (0,), (4,), "BucketizeOptions"),))
-    model = acl.load(write(replace(SHARING, other_subgraphs=(foreign,))))
-    with pytest.raises(acl.UnsupportedError, match=r"without losing .* the options of BUCKETIZE"):
+    file = schema.ModelT.InitFromPackedBuf(write(replace(SHARING, other_subgraphs=(SHARING,))))
+    file.subgraphs[1].tensors[1].externalBuffer = 1
+    builder = flatbuffers.Builder()
+    builder.Finish(file.Pack(builder), b"TFL3")
+    model = acl.load(builder.Output())
+    with pytest.raises(acl.UnsupportedError, match=r"without losing .* values are in another file"):
         resaved(model, tmp_path)
     assert not list(tmp_path.iterdir())
 
