@@ -10,10 +10,15 @@ from acl_jax.graph.kinds import (  # noqa: F401
     indexing,
     layers,
     normalization,
+    pointwise,
     products,
     reductions,
+    scattering,
+    sequences,
     shapes,
+    spectra,
     unary,
+    upsampling,
 )
 from acl_jax.graph.opdef import OPS
 
