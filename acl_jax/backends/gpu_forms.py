@@ -83,7 +83,7 @@ def _mean(
     x: TensorInfo, output: TensorInfo, axes: tuple[int, ...], rounding: Rounding, architecture: Architecture
 ) -> Form | None:
     before, after = x.quant, output.quant
-    if not (before and after and axes) or len(axes) != axes[-1] + 1 - axes[0] or rounding.name == "xnnpack":
+    if not (before and after and axes) or len(axes) != axes[-1] + 1 - axes[0] or rounding.name in ("xnnpack", "onnx"):
         return None
     images, pixels = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axis] for axis in axes)
 

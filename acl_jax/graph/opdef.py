@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import Parameter
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ from acl_jax.core.quantization import Quantization
 from acl_jax.core.target import Target
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import require_addressable
+from acl_jax.graph.onnx_rounding import run_as_onnx
 from acl_jax.ops.plan import Plan
 from acl_jax.quant.rounding import ROUNDINGS, Rounding
 
@@ -129,11 +130,16 @@ class OpDef:
 
         Networks rely on LiteRT's clamp: a row that a mask has made all -inf still has a softmax.
         """
-        return self.clamps_floats and dtype in (np.float32, np.float16) and rounding.name not in ("acl", "xnnpack")
+        is_litert = rounding.name.startswith("tflite")
+        return self.clamps_floats and dtype in (np.float32, np.float16) and is_litert
 
     def __call__(self, context: Context, *operands: TensorInfo | None, **options: object) -> Computation:
         """The definition's computation, with what LiteRT's reference kernels make of infinities and NaN."""
         computation = self.define(context, *operands, **options)
+        if context.rounding.name == "onnx":
+            define = partial(self.define, Context(), **options)
+            as_onnx = run_as_onnx(self.name, operands, computation.outputs[0], options, lambda *xs: define(*xs).run)
+            return replace(computation, run=as_onnx or computation.run)
         dtype = computation.outputs[0].dtype
         if not self.saturates(dtype, context.rounding):
             return computation
