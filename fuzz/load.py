@@ -29,6 +29,8 @@ from acl_jax.tflite.packed import packed_files, with_packed_files
 from acl_jax.tflite.writer import write
 from tests.support.damage import spoil_fields
 from tests.support.exports import small_files
+from tests.support.programs import PROGRAMS, file_of
+from tests.support.stored_weights import densified, four_bit_layers
 
 MEMORY_CAP_MIB = 3072
 HANG_SECONDS = 60
@@ -80,7 +82,7 @@ def mutate(data: bytes, max_size: int, seed: int) -> bytes:
 
 
 def write_seeds(corpus: Path) -> None:
-    files = list(small_files().values())
+    files = [*small_files().values(), *map(file_of, (*PROGRAMS, densified, four_bit_layers))]
     corpus.mkdir(parents=True, exist_ok=True)
     for data in (*files, with_packed_files(files[0], {"labels.txt": b"cat\ndog\n"})):
         (corpus / hashlib.sha1(data).hexdigest()).write_bytes(data)

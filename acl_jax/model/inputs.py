@@ -99,4 +99,5 @@ def _hint(found: tuple[int, ...], wanted: tuple[int, ...]) -> str:
     for source, target in (layouts.ACTIVATION_LAYOUTS, layouts.ACTIVATION_LAYOUTS[::-1]):
         if len(found) == 4 and layouts.convert_shape(found, source, target)[1:] == wanted[1:]:
             return f"; it looks like {source}, so pass acl.layout.convert(x, {source!r}, {target!r})"
-    return ""
+    is_other_size = len(found) == len(wanted) > 2 and found[-1] == wanted[-1]
+    return "; for another size, use model.resize(shape)" if is_other_size else ""

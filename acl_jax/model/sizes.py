@@ -48,14 +48,23 @@ def mixes_samples(module: Module, program: Program) -> bool:
     if not doubtful or not all(0 in free for free in module.free_axes):
         return False
     once = module.main
+    has_other_axes = all(once.tensors[tensor].ndim > 1 for tensor in once.own_inputs)
+    if has_other_axes and any(map(_assumes_one_sample, once.nodes)):
+        return False
     try:
         twice = reshaped(module, [(2, *once.tensors[tensor].shape[1:]) for tensor in once.own_inputs]).main
     except (ModelError, ValidationError):  # It was written for one sample at a time.
         return False
-    outputs = zip(once.own_outputs, twice.own_outputs, strict=True)
-    if any(joined_shape(once.tensors[a].shape, 2) != twice.tensors[b].shape for a, b in outputs):
+    kept = program.per_sample & once.tensors.keys() & twice.tensors.keys() - set(once.state_inputs)
+    if any(joined_shape(once.tensors[tensor].shape, 2) != twice.tensors[tensor].shape for tensor in kept):
         return True
     return any(_works_along_first_axis(node, program.graph) for node in doubtful)
+
+
+def _assumes_one_sample(node: Node) -> bool:
+    """A reshape to (1, -1, ...) would run on a batch too, but would pour its samples into one."""
+    shape = list(node.options["shape"]) if node.kind == "reshape" else []
+    return shape[:1] == [1] and -1 in shape
 
 
 def _works_along_first_axis(node: Node, graph: Graph) -> bool:

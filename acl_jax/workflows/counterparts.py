@@ -114,10 +114,17 @@ def _as_file(module: Module) -> tuple[ModelRecord, dict[int, int]]:
     tensors = tuple(tensor for node in module.main.nodes for tensor in node.outputs)
     if record := updated_source(module):
         count = len(record.subgraphs[subgraph_number(record, module.signature)].tensors)
-        return record, {tensor: tensor for tensor in tensors if tensor < count}
+        return record, {tensor: tensor for tensor in {*tensors} - _never_stored(module.main) if tensor < count}
     # An inner tensor might be fused away, or stored with its axes in another order.
     record = to_record(Module(replace(module.main, outputs=tensors + module.main.state_outputs)))
     return record, dict(zip(tensors, record.outputs, strict=True))
+
+
+def _never_stored(graph: Graph) -> set[int]:
+    """LiteRT has no memory for an empty tensor, or for what a subgraph gives and nothing reads."""
+    read = {*graph.outputs, *(tensor for node in graph.nodes for tensor in node.inputs)}
+    unread = {tensor for node in graph.nodes if node.op.internal for tensor in node.outputs if tensor not in read}
+    return unread | {tensor for tensor, info in graph.tensors.items() if not info.size}
 
 
 def from_model(batch: Batch, other: Model) -> Side:

@@ -47,7 +47,7 @@ class Subgraph:
 
 
 def _handle(op: OperatorRecord, here: Subgraph) -> Node:
-    require(len(op.outputs) == 1, f"it gives 1 output, not {len(op.outputs)}")
+    _require_counts(op, 0, 1)
     parts = (op.options.get("container"), op.options.get("shared_name"))
     here.state.handles[op.outputs[0]] = "/".join(filter(None, parts)) or "variable"
     return _marker(here)
@@ -68,6 +68,7 @@ def _assign(op: OperatorRecord, here: Subgraph) -> Node:
 
 def _call_once(op: OperatorRecord, here: Subgraph) -> Node:
     """It runs now, and what it assigns is the initial state."""
+    _require_counts(op, 0, 0)
     graph = here.other(op.options.get("init_subgraph_index", 0), ()).graph
     if graph.loops:
         raise UnsupportedError("CALL_ONCE with a loop")
