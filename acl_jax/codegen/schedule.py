@@ -174,6 +174,13 @@ class Planner:
         if operand.offset == result.offset == 0:
             self.overwritable.append((len(self.phases), operand.buffer, result.buffer))
 
+    def replace(self, old: Buffer, new: Buffer) -> None:
+        """In the calls so far."""
+        for task in (task for phase in self.phases if old in phase.buffers for task in phase.tasks):
+            for index, call in enumerate(task):
+                moved = (Address(new, at.offset) if at.buffer is old else at for at in call.addresses)
+                task[index] = call._replace(addresses=tuple(moved))
+
     def count_tasks(self, cycles: float) -> int:
         """How many tasks work of about this many cycles is worth."""
         tasks = int(min(cycles / _LEAST_TASK_CYCLES, (cycles / _DEALING_CYCLES) ** 0.5, self.threads))

@@ -46,7 +46,8 @@ class Segment:
 
     def weights(self, values: Mapping[int, Any], packed: Mapping[int, Sequence[Any]]) -> list[Any]:
         """The function's weights, from the tensors' values and the layers' packed weights."""
-        return [values[t] for t in self.shared] + [array for position in self._packed for array in packed[position]]
+        shared = [_as_held(values[tensor]) for tensor in self.shared]
+        return shared + [array for position in self._packed for array in packed[position]]
 
     def split_weights(self, weights: Sequence[Any]) -> tuple[dict[int, Any], dict[int, tuple[Any, ...]]]:
         """The inverse of `weights`."""
@@ -58,7 +59,7 @@ class Segment:
     def function(self) -> Function:
         packed = {p: [Type(array.shape, array.dtype) for array in arrays] for p, arrays in self._packed.items()}
         return Function(
-            self._describe,
+            self.describe,
             self._target,
             inputs=[self._type(tensor) for tensor in self.inputs],
             weights=self.weights({tensor: self._type(tensor) for tensor in self.shared}, packed),
@@ -70,7 +71,7 @@ class Segment:
         info = self._graph.tensors[tensor]
         return Type(info.shape, np.dtype(np.int32) if info.dtype == np.int64 else info.dtype)
 
-    def _describe(
+    def describe(
         self, plan: Planner, inputs: Sequence[Address], weights: Sequence[Address], outputs: Sequence[Address]
     ) -> None:
         places, packed = self.split_weights(weights)
@@ -124,6 +125,11 @@ class Segment:
             else:
                 chains.append([position])
         return chains
+
+
+def _as_held(value: Any) -> Any:
+    """Constant indices as int32."""
+    return value.astype(np.int32) if value.dtype == np.int64 else value
 
 
 def _activations(graph: Graph, position: int, *, is_packed: bool) -> list[int]:
