@@ -73,39 +73,3 @@ def _suppress(boxes: jax.Array, scores: jax.Array, rule: Suppression, count: int
         return alive & ~covered & (indices != best), (best, alive.any())
 
     return lax.scan(take_best, scores >= rule.score, length=count)[1]
-
-
-def suppress_softly(
-    boxes: jax.Array, scores: jax.Array, overlap: jax.Array, least: jax.Array, sigma: jax.Array | None, count: int
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Soft-NMS: (the indices of `count` boxes, their lowered scores, how many are real). The other places are zero.
-
-    As in LiteRT, only its overlap with itself removes a box that is taken, so one without area is taken again.
-    """
-    low, high = jnp.minimum(boxes[:, :2], boxes[:, 2:]), jnp.maximum(boxes[:, :2], boxes[:, 2:])
-    areas = _area(high - low)
-
-    def take_best(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        left, kept, final, found = state
-        best = lax.argmax(left, 0, np.int32)
-        shared = _area(jnp.minimum(high, high[best]) - jnp.maximum(low, low[best]))
-        share = jnp.where((areas > 0) & (areas[best] > 0), shared / (areas[best] + areas - shared), 0)
-        lowered = left if sigma is None else left * jnp.exp(jnp.where(sigma > 0, -0.5 / sigma, 0) * share * share)
-        stays = (share < overlap) & (lowered > least)
-        return jnp.where(stays, lowered, -np.inf), kept.at[found].set(best), final.at[found].set(left[best]), found + 1
-
-    def goes_on(state: tuple[jax.Array, ...]) -> jax.Array:
-        left, _, _, found = state
-        return (found < count) & (left.max() > -np.inf)
-
-    empty = jnp.zeros(count, np.int32), jnp.zeros(count, np.float32), jnp.zeros((), np.int32)
-    if not count:
-        return empty
-    start: tuple[jax.Array, ...] = (jnp.where(scores > least, scores, -np.inf), *empty)
-    _, kept, final, found = lax.while_loop(goes_on, take_best, start)
-    return kept, final, found
-
-
-def _area(sides: jax.Array) -> jax.Array:
-    """The `where` also keeps XLA from fusing the product into a sum."""
-    return jnp.where((sides > 0).all(axis=1), sides[:, 0] * sides[:, 1], 0)

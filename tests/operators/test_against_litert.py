@@ -13,7 +13,7 @@ from tests.support.operator_cases import MAKERS, NAMES_AND_TYPES, case_at_ties, 
 from tests.support.operator_draws import Draw
 from tests.support.operator_files import SAMPLES, File, case, constant, result, variable
 
-NAMES = list(OPERATORS)
+NAMES = list(dict(NAMES_AND_TYPES))
 GROUPS = [pytest.param(names := NAMES[i : i + 11], id=f"{names[0]}..{names[-1]}") for i in range(0, len(NAMES), 11)]
 
 

@@ -210,9 +210,92 @@ ONLY_FLOAT = {
     "half weights": lambda m: m.add(m.x(1, 4), m.dequantize(m.random(4).astype(np.float16))),
 }
 
-FAMILIES = {"layers": LAYERS, "arithmetic": ARITHMETIC, "movement": MOVEMENT, "only float": ONLY_FLOAT}
+
+def _indices(m, *values):
+    return m.given(np.array(values, np.int32))
+
+
+def _truths(m):
+    return m.given(m.rng.random((2, 3, 4)) < 0.5)
+
+
+def _suppressed(m, *sigma):
+    boxes, scores = m.x(12, 4), m.given(np.float32(m.rng.permutation(12)) / 12)
+    return m.non_max_suppression(boxes, scores, 0.4, 0.1, *sigma, max_size=7)
+
+
+def _spectrum(m):
+    spectrum = m.rfft2d(m.x(2, 3, 10), (2, 16))
+    return m.complex_abs(spectrum), m.real(spectrum), m.imag(spectrum)
+
+
+SCATTERING = {
+    "top_k": lambda m: m.top_k(m.x(2, 9), 3),
+    "top_k int64": lambda m: m.top_k(m.stored_nhwc(), 2, dtype=np.int64),
+    "one_hot": lambda m: m.one_hot(_indices(m, [2, 0], [7, -1]), m.x(), m.x(), 3, axis=-2),
+    "scatter_nd": lambda m: m.scatter_nd(m.x(3, 2), _indices(m, [1], [3], [0]), (4, 2)),
+    "scatter_nd of one": lambda m: m.scatter_nd(m.x(2), _indices(m, 1, 0), (2, 2, 2)),
+    "sparse_to_dense": lambda m: m.sparse_to_dense(m.x(3), _indices(m, [1, 0], [0, 2], [1, 0]), m.x(), (2, 3)),
+    "matrix_diag": lambda m: m.matrix_diag(m.x(2, 3)),
+    "matrix_set_diag": lambda m: m.matrix_set_diag(m.x(2, 3, 4), m.x(2, 3)),
+    "dilate": lambda m: m.dilate(m.x(2, 3), m.x(), (3, 2)),
+    "reverse_sequence": lambda m: m.reverse_sequence(m.x(4, 3), _indices(m, 2, 9, 0), axis=0, batch_axis=-1),
+    "dynamic_slice": lambda m: m.dynamic_slice(m.x(3, 5, 4), _indices(m, -1, 4, 1), (2, 3, 1), shape=(2, 3)),
+    "dynamic_slice entries": lambda m: m.dynamic_slice(
+        m.x(3, 5, 4), _indices(m, 1, -3), (2, 2, 1), entries=(None, 1, 0), wraps=True
+    ),
+    "dynamic_update_slice": lambda m: m.dynamic_update_slice(m.x(3, 5), m.x(2, 2), _indices(m, 2, 1)),
+    "hashtable_lookup": lambda m: m.hashtable_lookup(m.x(3, 2), [1, 4, 6], _indices(m, 6, 2, 1, 9)),
+}
+
+RARE = {
+    **{
+        kind: lambda m, kind=kind: getattr(m, kind)(m.stored_nhwc())
+        for kind in ("cos", "erf", "floor", "round", "sign")
+    },
+    **{
+        kind: lambda m, kind=kind: getattr(m, kind)(m.stored_nhwc(), m.x(6, 1, low=9))
+        for kind in ("atan2", "floor_mod")
+    },
+    **{
+        kind: lambda m, kind=kind: getattr(m, kind)(_indices(m, [-7], [900]), _indices(m, 0, 3, 5))
+        for kind in ("bitwise_and", "bitwise_xor", "left_shift", "right_shift")
+    },
+    **{kind: lambda m, kind=kind: getattr(m, kind)(_truths(m), _truths(m)) for kind in ("logical_and", "logical_or")},
+    **{
+        kind: lambda m, kind=kind: getattr(m, kind)(m.x(4, 2), _indices(m, 2, 0, -1, 2), 3)
+        for kind in ("segment_max", "segment_min", "segment_prod", "segment_sum")
+    },
+    "any": lambda m: m.any(_truths(m), -1),
+    "all": lambda m: m.all(_truths(m), (0, 1), keepdims=True),
+    "add_n": lambda m: m.add_n([m.x(2, 3), m.x(2, 3), m.x(2, 3)]),
+    "arange": lambda m: m.arange(m.x(), 0.3, 5),
+    "bitcast": lambda m: m.bitcast(m.x(1, 3), np.uint8),
+    "bucketize": lambda m: m.bucketize(m.stored_nhwc(), (-1, 0.5, 2)),
+    "cumsum": lambda m: m.cumsum(m.stored_nhwc(), 1, exclusive=True, reverse=True),
+    "fake_quant": lambda m: m.fake_quant(m.x(1, 20), -1.1, 2.3, 4),
+    "embedding_lookup": lambda m: m.embedding_lookup(
+        acl.Tensor(np.int8([[1, -2], [3, 4], [-5, 6]]), quant=acl.Quantization([0.1, 0.2, 0.3], axis=0)),
+        _indices(m, [2, 0], [1, 5]),
+    ),
+    "spectrum": _spectrum,
+    "suppression": _suppressed,
+    "soft suppression": lambda m: _suppressed(m, 0.5),
+    "conv3d_transpose": lambda m: m.conv3d_transpose(
+        m.x(1, 2, 3, 3, 2), m.w(2, 2, 3, 3, 2), m.b(3), output_size=(2, 5, 3), stride=(1, 2, 1), padding="same"
+    ),
+}
+
+# LiteRT cannot run these files, so they are in no family.
+MEDIAPIPE = {
+    "unpooling": lambda m: m.max_unpool(*m.max_pool_with_argmax(m.nhwc(), (2, 3), padding="SAME"), (2, 3)),
+    "pool with places": lambda m: m.max_pool_with_argmax(m.nhwc(), 3, stride=(1, 2), activation="tanh"),
+}
+
+_OF_EVERY_TYPE = {"layers": LAYERS, "arithmetic": ARITHMETIC, "movement": MOVEMENT, "scattering": SCATTERING}
+FAMILIES = _OF_EVERY_TYPE | {"only float": ONLY_FLOAT, "rare": RARE}
 TYPED_FAMILIES = [(family, "float32") for family in FAMILIES] + [
-    (family, dtype) for family in FAMILIES if family != "only float" for dtype in ("int8", "uint8")
+    (family, dtype) for family in _OF_EVERY_TYPE for dtype in ("int8", "uint8")
 ]
 
 

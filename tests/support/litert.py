@@ -38,7 +38,7 @@ def assert_matches(ours, theirs, what=""):
     ours = np.asarray(ours)
     assert ours.shape == theirs.shape, what
     assert ours.dtype == theirs.dtype or (ours.dtype, theirs.dtype) == (np.int32, np.int64), what
-    if theirs.dtype.kind == "f":
+    if theirs.dtype.kind in "fc":
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max(initial=0), err_msg=what)
     else:
         np.testing.assert_array_equal(ours, theirs, err_msg=what)

@@ -46,7 +46,7 @@ def damaged_operand(operand, draw):
         at = draw.int(0, len(shape))
         shape[at : at + draw.choice(0, 1, 1, 9)] = draw.choice([], [0], [1], [7])
     arrays = {
-        name: np.resize(array, (*array.shape[: name == "samples"], *shape)).astype(dtype)
+        name: np.resize(array.real, (*array.shape[: name == "samples"], *shape)).astype(dtype)
         for name in ("value", "samples")
         if (array := getattr(operand, name)) is not None
     }

@@ -145,7 +145,7 @@ def difference(ours, theirs):
         return f"shape {ours.shape}, not {theirs.shape}"
     if ours.dtype != theirs.dtype and (ours.dtype, theirs.dtype) != (np.int32, np.int64):
         return f"type {ours.dtype}, not {theirs.dtype}"
-    if theirs.dtype.kind == "f":
+    if theirs.dtype.kind in "fc":
         share = 2e-3 if theirs.dtype == np.float16 else 1e-5
         tolerance = share * float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
         differs = ~np.isclose(ours, theirs, rtol=0, atol=tolerance, equal_nan=True)

@@ -8,7 +8,17 @@ from acl_jax.core.activation import _FUNCTIONS
 from acl_jax.graph.kinds import OPS
 from acl_jax.tflite.export import EXPORTS
 from acl_jax.tflite.reader import read
-from tests.support.exports import ACTIVATIONS, FAMILIES, LAYERS, ONLY_FLOAT, TYPED_FAMILIES, Maker, build, saved
+from tests.support.exports import (
+    ACTIVATIONS,
+    FAMILIES,
+    LAYERS,
+    MEDIAPIPE,
+    ONLY_FLOAT,
+    TYPED_FAMILIES,
+    Maker,
+    build,
+    saved,
+)
 from tests.support.litert import LiteRT, assert_matches
 
 
@@ -17,7 +27,7 @@ def codes(case, dtype="float32"):
 
 
 def test_every_kind_has_a_case():
-    tested = {node.kind for cases in FAMILIES.values() for node in build(cases, "float32")[0].nodes}
+    tested = {node.kind for cases in (*FAMILIES.values(), MEDIAPIPE) for node in build(cases, "float32")[0].nodes}
     assert {name for name, op in OPS.items() if op.can_be_built} == tested
     assert {function.name for function in ACTIVATIONS} | {"sqrt"} == set(_FUNCTIONS)
 

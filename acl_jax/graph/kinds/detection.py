@@ -11,6 +11,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import finite, require_addressable, require_real
 from acl_jax.graph.opdef import Computation, Context, op
 from acl_jax.kernels import detection
+from acl_jax.kernels.suppression import suppress
 
 
 @op(several_outputs=True)
@@ -102,11 +103,8 @@ def non_max_suppression(
     require(scores.size, "there must be at least one box")
     places = context.output(scores, (integer("max_size", max_size, minimum=0),))
 
-    def run(
-        corners: jax.Array, confidences: jax.Array, overlap: jax.Array, least: jax.Array,
-        softness: jax.Array | None = None,
-    ) -> tuple[jax.Array, ...]:  # fmt: skip
-        kept, final, count = detection.suppress_softly(corners, confidences, overlap, least, softness, places.size)
+    def run(*arrays: jax.Array) -> tuple[jax.Array, ...]:
+        kept, final, count = suppress(places.size, *arrays[:4], arrays[4] if sigma else jnp.float32(0))
         return (kept, final, count) if sigma else (kept, count)
 
     return Computation((TensorInfo(places.shape, np.int32), *[places] * bool(sigma), TensorInfo((), np.int32)), run)

@@ -54,6 +54,7 @@ def _right_shift(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 _define_unary("cos", jnp.cos, FLOAT_TYPES, "The cosine, of radians.")
+_define_unary("erf", lax.erf, FLOAT_TYPES, "The error function.")
 _define_unary("floor", jnp.floor, FLOAT_TYPES, "Round down to a whole number.")
 _define_unary("round", jnp.round, FLOAT_TYPES, "The nearest whole number; of two, the even one.")
 _define_unary("sign", _sign, FLOAT_TYPES + INDEX_TYPES, "-1, 0 or 1. As in LiteRT, NaN gives 0.")

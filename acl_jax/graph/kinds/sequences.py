@@ -1,4 +1,4 @@
-"""Operations along an axis that keep or choose values: running sums, the largest few, reversal, and tests of all."""
+"""Operations along an axis: counting, running sums, the largest few, reversal, and tests of all."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +14,23 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import INDEX_TYPES, distinct_axes, require_type
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.ops.layer import FLOAT_TYPES
+
+
+@op()
+def arange(context: Context, start: TensorInfo, step: TensorInfo, count: int) -> Computation:
+    """`count` numbers from `start`, each `step` more than the last. As in LiteRT, floats are rounded at each step."""
+    require_type("start", start, FLOAT_TYPES + INDEX_TYPES)
+    is_pair = start.size == step.size == 1 and start.dtype == step.dtype
+    require(is_pair, f"start and step must be two numbers of one type, got {start.summary()} and {step.summary()}")
+    output = context.output(start, (integer("count", count, minimum=0),))
+
+    def run(*numbers: jax.Array) -> jax.Array:
+        first, increase = (jnp.reshape(number, ()) for number in numbers)
+        if start.dtype in INDEX_TYPES:
+            return first + increase * lax.iota(first.dtype, output.size)
+        return lax.scan(lambda value, _: (value + increase, value), first, length=output.size)[1]
+
+    return Computation((output,), run)
 
 
 @op()

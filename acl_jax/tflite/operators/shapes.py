@@ -59,21 +59,21 @@ def unpack(op: Operator) -> Translation:
 
 def gather(op: Operator) -> Translation:
     x = op.info(0)
-    _require_inside(op, x.shape[axis_index("axis", op.option("axis"), x.ndim)])
+    require_inside(op, x.shape[axis_index("axis", op.option("axis"), x.ndim)])
     return op.node()
 
 
 def gather_nd(op: Operator) -> Translation:
     x, indices = op.info(0), op.info(1)
     if indices.ndim and indices.shape[-1] <= x.ndim:
-        _require_inside(op, x.shape[: indices.shape[-1]])
+        require_inside(op, x.shape[: indices.shape[-1]])
     return op.node()
 
 
-def _require_inside(op: Operator, sizes: int | tuple[int, ...]) -> None:
+def require_inside(op: Operator, sizes: int | tuple[int, ...], *, indices: int = 1, x: int = 0) -> None:
     """LiteRT fails on an index out of range. Here only a constant one can be refused; the others are clamped."""
-    if (indices := op.constant(1)) is not None and (outside := (indices < 0) | (indices >= np.array(sizes))).any():
-        raise ValidationError(f"its index {indices[outside][0]} is out of range for {op.info(0).summary()}")
+    if (given := op.constant(indices)) is not None and (outside := (given < 0) | (given >= np.array(sizes))).any():
+        raise ValidationError(f"its index {given[outside][0]} is out of range for {op.info(x).summary()}")
 
 
 def slice_(op: Operator) -> Translation:
