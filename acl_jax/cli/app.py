@@ -14,6 +14,7 @@ COMMANDS = [
     "inspect",
     "dump",
     "compare",
+    "compile",
     "bench",
     "demo",
 ]
