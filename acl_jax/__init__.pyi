@@ -14,6 +14,8 @@ from .interop.accelerated import accelerate as accelerate
 from .interop.drop_in import conv_general_dilated as conv_general_dilated
 from .model.files import load as load
 from .model.files import save as save
+from .model.interpreter import Interpreter as Interpreter
+from .model.interpreter import OpResolverType as OpResolverType
 from .model.model import Model as Model
 from .ops.columns import col2im as col2im
 from .ops.columns import im2col as im2col

@@ -136,6 +136,17 @@ class BoundFunction:
         self._run(id(buffers) + _TUPLE_ITEMS, len(buffers), _ARRAY_DATA, self._samples, *(phases or self._phases))
         return outputs
 
+    def in_place(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], object]:
+        """The call on these arrays, again and again. It has a workspace of its own, and nothing is left to check."""
+        schedule, arrays = self._schedule, (*inputs, *outputs)
+        sizes = self._input_bytes + [Type(*each).size for each in zip(self._shapes, self._dtypes, strict=True)]
+        if [*map(_nbytes, arrays)] != sizes or not all(array.flags.c_contiguous for array in arrays):
+            raise TypeError(f"a generated kernel takes arrays of {sizes} bytes, got {[x.shape for x in arrays]}")
+        buffers = (schedule.words, *inputs, *self._weights, *outputs, aligned_empty(schedule.workspace_bytes))
+        call = partial(self._run, id(buffers) + _TUPLE_ITEMS, len(buffers), _ARRAY_DATA, self._samples, *self._phases)
+        vars(call)["buffers"] = buffers  # They must live as long as their address does.
+        return call
+
     def profile(self, inputs: Sequence[np.ndarray], calls: int) -> dict[int, float]:
         """The seconds that one sample spends in the phases of each label: medians, less the cost of an empty call."""
         labels = self._schedule.labels

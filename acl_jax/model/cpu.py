@@ -11,6 +11,7 @@ from jax.dtypes import canonicalize_dtype
 from jax.sharding import make_single_device_sharding
 from jaxlib import xla_client
 
+from acl_jax.codegen.function import BoundFunction
 from acl_jax.core.layout import joined_shape
 from acl_jax.core.tensor import Array, settled
 from acl_jax.model.program import Program
@@ -51,9 +52,30 @@ class GeneratedRunner:
     def __call__(self, inputs: Sequence[Array]) -> tuple[jax.Array, ...]:
         return self.for_samples(self._program.count_samples(inputs))(inputs)
 
+    def in_place(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Callable[[], object]:
+        """A call on one sample in these arrays. An output may be an input's array, as state is."""
+        (segment,), graph = self._program.segments, self._program.graph
+        given, wanted = dict(zip(graph.inputs, inputs, strict=True)), dict(zip(graph.outputs, outputs, strict=True))
+        written = {}
+        for tensor, (shape, dtype) in zip(segment.outputs, segment.function.outputs, strict=True):
+            is_direct = wanted[tensor].dtype == dtype and not any(wanted[tensor] is x for x in inputs)
+            written[tensor] = wanted[tensor] if is_direct else np.empty(shape, dtype)
+        call = self._function(1).in_place([given[tensor] for tensor in segment.inputs], list(written.values()))
+        copies = [(y, written[t]) for t, y in zip(graph.outputs, outputs, strict=True) if y is not written[t]]
+
+        def call_and_copy() -> None:
+            call()
+            for target, source in copies:
+                target[...] = source
+
+        return call_and_copy if copies else call
+
+    def _function(self, samples: int) -> BoundFunction:
+        (segment,), weights = self._program.segments, self._program.weights
+        return segment.function.bind(segment.weights(weights["constants"], weights["packed"]), samples)
+
     def _bind(self, samples: int) -> Runner:
-        (segment,), graph, weights = self._program.segments, self._program.graph, self._program.weights
-        function = segment.function.bind(segment.weights(weights["constants"], weights["packed"]), samples)
+        (segment,), graph, function = self._program.segments, self._program.graph, self._function(samples)
         sources = [graph.inputs.index(tensor) for tensor in segment.inputs]
         results = [segment.outputs.index(tensor) for tensor in graph.outputs]
         infos = [graph.tensors[tensor] for tensor in graph.outputs]

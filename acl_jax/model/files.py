@@ -1,7 +1,8 @@
 """Models from and to `.tflite` files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import jax
@@ -36,19 +37,8 @@ def load(
     Traceback (most recent call last):
     acl_jax.core.errors.ModelError: this is not a .tflite model, but a Git LFS pointer; fetch the real file with `git lfs pull`
     """  # noqa: E501
-    if isinstance(path_or_bytes, bytes | bytearray | memoryview):
-        module = to_module(bytes(path_or_bytes), signature)
-    else:
-        require(
-            isinstance(path_or_bytes, str | os.PathLike),
-            f"load takes a path or bytes, got {type(path_or_bytes).__name__}",
-        )
-        try:
-            module = to_module(_contents(Path(path_or_bytes)), signature)
-        except OSError as error:
-            raise ModelError(f"cannot read {path_or_bytes}: {error.strerror}") from error
-        except ModelError as error:
-            raise type(error)(f"{path_or_bytes}: {error}") from None
+    with opened(path_or_bytes) as file:
+        module = to_module(file, signature)
     return Model(module, rounding=rounding, backends=backends, optimize=optimize, threads=threads)
 
 
@@ -75,6 +65,23 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     data = write(to_record(model.compiled.module))
     with atomic_file(path) as file:
         file.write(data)
+
+
+@contextmanager
+def opened(path_or_bytes: str | os.PathLike[str] | bytes) -> Iterator[bytes]:
+    """A model's bytes. An error in reading them or making sense of them names the path."""
+    if isinstance(path_or_bytes, bytes | bytearray | memoryview):
+        yield bytes(path_or_bytes)
+        return
+    require(
+        isinstance(path_or_bytes, str | os.PathLike), f"load takes a path or bytes, got {type(path_or_bytes).__name__}"
+    )
+    try:
+        yield _contents(Path(path_or_bytes))
+    except OSError as error:
+        raise ModelError(f"cannot read {path_or_bytes}: {error.strerror}") from error
+    except ModelError as error:
+        raise type(error)(f"{path_or_bytes}: {error}") from None
 
 
 def _same_values(leaf: ArrayLike, original: ArrayLike) -> bool:
