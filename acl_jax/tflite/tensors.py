@@ -42,6 +42,7 @@ class Tensors:
 
     def __init__(self, record: ModelRecord, budget: Budget) -> None:
         self.record = record
+        self.writers = {index: operator for operator in record.operators for index in operator.outputs}
         self.infos: dict[int, TensorInfo] = {}
         self.constants: dict[int, np.ndarray] = {}
         self.four_bit: set[int] = set()

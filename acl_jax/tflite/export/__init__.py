@@ -12,6 +12,7 @@ from acl_jax.tflite.export import (
     detection,
     images,
     normalization,
+    others,
     shapes,
     weighted,
 )
@@ -54,4 +55,5 @@ EXPORTS: dict[str, Export] = {
     **dict.fromkeys(("batch_to_space", "space_to_batch"), shapes.blocks_and_batch),
     **dict.fromkeys(("depth_to_space", "space_to_depth"), images.blocks_and_depth),
     **dict.fromkeys(("max", "mean", "min", "prod", "sum"), arithmetic.reduction),
+    **others.EXPORTS,
 }

@@ -6,8 +6,9 @@ import numpy as np
 
 from acl_jax.core.activation import Activation, ActivationLike, as_activation
 from acl_jax.core.errors import require
-from acl_jax.tflite.operators import detection, layers, shapes
+from acl_jax.tflite.operators import detection, layers, others, shapes, slices
 from acl_jax.tflite.operators.operator import FUSED_ACTIVATIONS, Entry, Operator, Translation
+from acl_jax.tflite.records import DTYPES
 
 Translate = Callable[[Operator], Translation]
 
@@ -126,7 +127,7 @@ OPERATORS: dict[str, Entry] = {
     "RELU": Entry("activation", _REAL, _function("relu")),
     "RELU6": Entry("activation", _REAL, _function("relu6")),
     "RELU_N1_TO_1": Entry("activation", _REAL, _function(FUSED_ACTIVATIONS["RELU_N1_TO_1"])),
-    "RESHAPE": Entry("reshape", _ANY, shapes.reshape),
+    "RESHAPE": Entry("reshape", tuple(DTYPES), shapes.reshape),
     "RESIZE_BILINEAR": Entry("resize_bilinear", _REAL, inputs=("size",), fields=_SAMPLING),
     "RESIZE_NEAREST_NEIGHBOR": Entry("resize_nearest", _NOT_INT64, inputs=("size",), fields=_SAMPLING),
     "REVERSE_V2": Entry("flip", _ANY, lambda op: op.node(axes=op.vector(1))),
@@ -135,7 +136,7 @@ OPERATORS: dict[str, Entry] = {
     "SELECT_V2": Entry("where", _ANY, typed_input=1),
     "SHAPE": Entry("shape", _ANY, _to_output_type),
     "SIN": Entry("sin", _FLOAT + _HALF),
-    "SLICE": Entry("slice", _ANY, shapes.slice_),
+    "SLICE": Entry("slice", _ANY, slices.slice_),
     "SOFTMAX": Entry("softmax", _REAL + _HALF, fields={"beta": "beta"}),
     "SPACE_TO_BATCH_ND": Entry("space_to_batch", _ANY, inputs=("block", "padding")),
     "SPACE_TO_DEPTH": Entry("space_to_depth", _NUMBER, fields=_BLOCK),
@@ -145,7 +146,7 @@ OPERATORS: dict[str, Entry] = {
     "SQUARE": Entry("square", _FLOAT),
     "SQUARED_DIFFERENCE": Entry("squared_difference", (*_SIGNED, "INT32")),
     "SQUEEZE": Entry("reshape", _ANY, shapes.squeeze),
-    "STRIDED_SLICE": Entry("slice", _ANY, shapes.strided_slice),
+    "STRIDED_SLICE": Entry("slice", _ANY, slices.strided_slice),
     "SUB": Entry("sub", _NUMBER, _activated),
     "SUM": Entry("sum", _NUMBER, _reduction),
     "TANH": Entry("activation", _REAL + _HALF, _function("tanh")),
@@ -154,4 +155,5 @@ OPERATORS: dict[str, Entry] = {
     "TRANSPOSE": Entry("transpose", _ANY, inputs=("axes",)),
     "TRANSPOSE_CONV": Entry("conv2d_transpose", _REAL, layers.conv2d_transpose, typed_input=2),
     "UNPACK": Entry("unstack", _NOT_INT64, shapes.unpack),
+    **others.OPERATORS,
 }
