@@ -104,8 +104,8 @@ class Interpreter:
         self._main.set(tensor_index, value)
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
-        """A copy of a tensor's value."""
-        return self._subgraph(subgraph_index).array(tensor_index).copy()
+        """A copy of a tensor's value. That of a scalar is a NumPy number."""
+        return self._subgraph(subgraph_index).array(tensor_index).copy()[()]
 
     def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
         """A function that gives the tensor's own memory, which must be let go before the next `invoke`."""
@@ -187,7 +187,7 @@ class SignatureRunner:
         for name, value in inputs.items():
             subgraph.set(self._inputs[name], value)
         allocation.run()
-        return {name: subgraph.array(index).copy() for name, index in self._outputs.items()}
+        return {name: subgraph.array(index).copy()[()] for name, index in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:
         return {name: self._subgraph.details(index) for name, index in self._inputs.items()}

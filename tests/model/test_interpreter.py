@@ -43,9 +43,11 @@ def assert_same(ours, theirs, where="results"):
 
 
 def kind_of_error(call, *arguments, **options):
-    with pytest.raises((ValueError, RuntimeError)) as error:
+    try:
         call(*arguments, **options)
-    return "ValueError" if isinstance(error.value, ValueError) else "RuntimeError"
+    except (ValueError, RuntimeError) as error:
+        return "ValueError" if isinstance(error, ValueError) else "RuntimeError"
+    pytest.fail("it raised nothing")
 
 
 def infer(interpreter, seed=0):
