@@ -14,6 +14,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 
 INDEX_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+INT16 = (np.dtype(np.int16),)  # Quantized or not, for `or_else`.
 
 _MOST_ELEMENTS = 2**31 - 1  # Positions in a tensor are int32.
 
@@ -32,6 +33,11 @@ def require_real(name: str, info: TensorInfo, *, or_else: Sequence[np.dtype] = (
         single_quant(name, info)
 
 
+def is_quantized(info: TensorInfo) -> bool:
+    """Whether arithmetic on it goes by its scale. int16 without one is a plain integer."""
+    return info.dtype in EIGHT_BIT_TYPES or (info.dtype == np.int16 and info.quant is not None)
+
+
 def single_quant(name: str, info: TensorInfo) -> Quantization:
     """The tensor's quantization, which must have one scale."""
     if info.quant is None or info.quant.axis is not None:
@@ -39,8 +45,8 @@ def single_quant(name: str, info: TensorInfo) -> Quantization:
     return info.quant
 
 
-def require_rows(x: TensorInfo) -> None:
-    require_real("x", x)
+def require_rows(x: TensorInfo, *, or_else: Sequence[np.dtype] = ()) -> None:
+    require_real("x", x, or_else=or_else)
     require(x.ndim > 0 and x.shape[-1] > 0, f"x must have a last axis that is not empty, got shape {x.shape}")
 
 

@@ -10,13 +10,22 @@ from jax import lax
 from acl_jax.core.primitives import wide
 from acl_jax.core.quantization import Quantization, round_half_away
 from acl_jax.quant import elementary
-from acl_jax.quant.fixed_point import high_multiply, scale, scale_by, split_multiplier
+from acl_jax.quant.fixed_point import (
+    INT32_MAX,
+    INT32_MIN,
+    high_multiply,
+    scale,
+    scale_by,
+    short_multiplier,
+    split_multiplier,
+)
 from acl_jax.quant.table import apply_table
 
 # Tables are filled on the host by the same code that runs in a model.
 Integers: TypeAlias = jax.Array | np.ndarray
 
-_ADD_HEADROOM_BITS = 20
+ADD_HEADROOM_BITS = {1: 20, 2: 15}  # By the size of a stored value.
+_BEYOND_ANY_RANGE = 2**17
 
 
 def centred(stored: Integers, quant: Quantization) -> Integers:
@@ -26,25 +35,24 @@ def centred(stored: Integers, quant: Quantization) -> Integers:
 
 def stored(steps: Integers, quant: Quantization, clamp: tuple[int, int], dtype: np.dtype) -> Integers:
     """The inverse of `centred`, clamped to stored values."""
-    low, high = (bound - quant.zero_point for bound in clamp)
+    low, high = (min(max(bound - quant.zero_point, INT32_MIN), INT32_MAX) for bound in clamp)
     return (steps.clip(low, high) + quant.zero_point).astype(dtype)
 
 
 def add_steps(
-    a: Integers, a_scale: float, b: Integers, b_scale: float, out_scale: float, *, twice: bool, subtract: bool = False
-) -> Integers:
-    """a + b or a - b in steps of `out_scale`. Both are first brought to one much finer scale."""
+    a: Integers, a_scale: float, b: Integers, b_scale: float, out_scale: float, *, twice: bool, subtract: bool = False,
+    headroom: int = ADD_HEADROOM_BITS[1],
+) -> Integers:  # fmt: skip
+    """a + b or a - b in steps of `out_scale`. Both are first brought to one scale, `headroom` bits finer."""
     common = 2 * max(a_scale, b_scale)
 
     def refined(steps: Integers, ratio: float) -> Integers:
         if ratio == 0.5:  # Always so for one of the two, and exact.
-            return steps << (_ADD_HEADROOM_BITS - 1)
-        return scale_by(steps << _ADD_HEADROOM_BITS, ratio, twice=twice)
+            return steps << (headroom - 1)
+        return scale_by(steps << headroom, ratio, twice=twice)
 
     fine_a, fine_b = refined(a, a_scale / common), refined(b, b_scale / common)
-    return scale_by(
-        fine_a - fine_b if subtract else fine_a + fine_b, common / (2**_ADD_HEADROOM_BITS * out_scale), twice=twice
-    )
+    return scale_by(fine_a - fine_b if subtract else fine_a + fine_b, common / (2**headroom * out_scale), twice=twice)
 
 
 def add_steps_as_xnnpack(a: Integers, a_ratio: float, b: Integers, b_ratio: float) -> Integers:
@@ -74,7 +82,7 @@ def quotient_steps(a: Integers, b: Integers, ratio: float, *, twice: bool) -> In
     if twice:  # For a small quotient LiteRT shifts by 32 bits or more, which its processors take modulo 32.
         product = high_multiply(quotient, multiplier)
         steps = jnp.where(shift < -31, (product >> (-shift & 31)) + (product >= 0), steps)
-    return jnp.where(b == 0, a << 8, steps)
+    return jnp.where(b == 0, jnp.sign(a) * _BEYOND_ANY_RANGE, steps)
 
 
 def product_steps(factors: Integers, ratio: float, *, twice: bool) -> Integers:
@@ -82,7 +90,7 @@ def product_steps(factors: Integers, ratio: float, *, twice: bool) -> Integers:
     multiplier, shift = map(int, split_multiplier(ratio))
     bits = 31 - shift
     if twice:  # LiteRT scales a 64-bit value by only the top 16 bits of the multiplier.
-        multiplier, bits = narrow_multiplier(multiplier), bits - 16
+        multiplier, bits = int(short_multiplier(multiplier)), bits - 16
     bits = min(max(bits, 1), 62)
 
     @wide
@@ -99,11 +107,6 @@ def unit_length_steps(x: Integers, *, shift_first: bool, twice: bool) -> Integer
     if shift_first:
         return scale(x << 7, multiplier, shift, twice=twice)
     return scale(x, multiplier, shift + 7, twice=twice)
-
-
-def narrow_multiplier(multiplier: int) -> int:
-    """A multiplier with 31 fraction bits as one with 15."""
-    return min((multiplier + 2**15) >> 16, 2**15 - 1)
 
 
 def float32_ratio(numerator: float, denominator: float) -> float:

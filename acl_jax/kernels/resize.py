@@ -1,7 +1,7 @@
 """Resizing, bit for bit as LiteRT does it. Coordinates and weights are worked out on the host."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import numpy as np
 
 from acl_jax.core import layout as layouts
 from acl_jax.core.errors import Pair
+from acl_jax.core.primitives import wide
 from acl_jax.core.quantization import round_half_away
 from acl_jax.kernels.rescale import separately_rounded
 from acl_jax.quant.fixed_point import rounding_shift
@@ -48,11 +49,21 @@ def nearest_indices(size: int, new_size: int, sampling: Sampling) -> np.ndarray:
 
 
 def bilinear_neighbours(dtype: np.dtype) -> Callable[[int, int, Sampling], _Neighbours]:
-    return _fixed_point_neighbours if dtype == np.int8 else _float_neighbours
+    return _fixed_point_neighbours if dtype.kind == "i" else _float_neighbours
 
 
 def resize_bilinear(x: jax.Array, size: Pair, sampling: Sampling, layout: str) -> jax.Array:
-    """int8 interpolates in fixed point; uint8 and floats in float32."""
+    """int8 and int16 interpolate in fixed point; uint8 and floats in float32."""
+    if x.dtype == np.int16:
+
+        def neighbours(*sizes: Any) -> _Neighbours:
+            return [(indices, weights.astype(np.int64)) for indices, weights in _fixed_point_neighbours(*sizes)]
+
+        def blend(image: jax.Array) -> jax.Array:
+            total = _blend(image, size, sampling, layout, neighbours)
+            return rounding_shift(total, 2 * _FIXED_POINT_BITS).astype(np.int16)
+
+        return wide(blend)(jnp.asarray(x))
     in_fixed_point = x.dtype == np.int8
     total = _blend(x, size, sampling, layout, bilinear_neighbours(x.dtype))
     if in_fixed_point:

@@ -1,26 +1,58 @@
-"""Softmax and its logarithm for 8-bit values, in fixed point."""
+"""Softmax and its logarithm for quantized values, in fixed point."""
+
+from functools import cache
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from numpy.typing import NDArray
 
 from acl_jax.quant import elementary
 from acl_jax.quant.fixed_point import INT32_MAX, high_multiply, rounding_shift, scale, split_multiplier
+from acl_jax.quant.interpolation import interpolate, sample
 from acl_jax.quant.table import look_up
 
 _INPUT_FRACTION_BITS = 26
 _SUM_INTEGER_BITS = 12
 
 
-def quantized_softmax(x: jax.Array, step: float) -> jax.Array:
-    """Softmax over the last axis, in 256ths above the type's minimum. `step` is beta times the scale of `x`."""
+def quantized_softmax(x: jax.Array, step: float, dtype: np.dtype) -> jax.Array:
+    """Softmax of 8-bit values over the last axis, over all the range of `dtype`. `step` is beta times x's scale."""
+    limits = np.iinfo(dtype)
     exponentials = look_up(tables(step)[1], _below_maximum(x))
     inverse, bits_over_one = elementary.reciprocal(_row_sums(exponentials), _SUM_INTEGER_BITS)
-    bits = bits_over_one + 31 - 8
+    bits = bits_over_one + 31 - limits.bits
     # A shift past 31, where LiteRT aborts, means that no class reaches half a step.
     shares = jnp.where(bits > 31, 0, rounding_shift(high_multiply(inverse, exponentials), jnp.minimum(bits, 31)))
-    return (jnp.minimum(shares, 255) + np.iinfo(x.dtype).min).astype(x.dtype)
+    return jnp.minimum(shares + limits.min, limits.max).astype(dtype)
+
+
+def softmax16(x: jax.Array, step: float, *, twice: bool) -> jax.Array:
+    """Softmax of int16 values over the last axis, in 32,768ths."""
+    powers, inverses = tables16()
+    exponents = scale(-_below_maximum(x), *multiplier16(step), twice=twice)
+    exponentials = interpolate(powers, exponents.clip(min=1 - 2**16) + (2**15 - 1))
+    total = exponentials.sum(axis=-1, dtype=np.int32, keepdims=True)
+    headroom = lax.clz(total)
+    fraction = ((total << headroom - 1 >> 13) + 1 >> 1) - 3 * 2**15  # The total is 1 + this, times a power of 2.
+    shares = (exponentials * interpolate(inverses, fraction.clip(-(2**15), 2**15 - 1)) >> 30 - headroom) + 1 >> 1
+    return shares.clip(0, 2**15 - 1).astype(np.int16)
+
+
+def multiplier16(step: float) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """From a distance below the maximum to steps of the table of exponentials, which spans 10."""
+    return split_multiplier(step / (10 / 65535))
+
+
+@cache
+def tables16() -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Those of exp(x) from -10 to 0, and of 1 / (1 + x) from 0 to 1."""
+    after = 2 / 65535, 0
+    return (
+        sample(np.exp, (10 / 65535, 2**15 - 1), after, np.float64),
+        sample(lambda x: 1 / (1 + x), (1 / 65535, -(2**15)), after, np.float64),
+    )
 
 
 def quantized_log_softmax(x: jax.Array, step: float) -> jax.Array:

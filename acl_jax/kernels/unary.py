@@ -1,4 +1,4 @@
-"""Functions of one 8-bit value, as LiteRT's reference kernels work them out.
+"""Functions of one stored value, as LiteRT's reference kernels work them out.
 
 Each takes NumPy steps from the input's zero point and gives steps from the output's, to fill a table on the host.
 """
@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acl_jax.core.quantization import round_half_away
-from acl_jax.kernels.rescale import float32_ratio, narrow_multiplier
+from acl_jax.kernels.rescale import float32_ratio
 from acl_jax.quant import elementary
-from acl_jax.quant.fixed_point import INT32_MAX, rounding_shift, scale, scale_by, split_multiplier
+from acl_jax.quant.fixed_point import INT32_MAX, rounding_shift, scale, scale_by, short_multiplier, split_multiplier
 from acl_jax.quant.rounding import Rounding
 
 Steps = NDArray[np.int32]
 RealFunction = Callable[[np.ndarray], np.ndarray]  # Of NumPy float32 arrays.
 
-_BEYOND_ANY_RANGE = 512
+_BEYOND_ANY_RANGE = 2**17
 
 
 def _rounded_once(function: Callable[[np.ndarray], np.ndarray]) -> RealFunction:
@@ -84,7 +84,7 @@ def hard_swish(x: Steps, in_scale: float, out_scale: float) -> Steps:
     fine, fine_scale = x.astype(np.int64) << 7, in_scale / 128
 
     def times(values: np.ndarray, multiplier: NDArray[np.int32]) -> np.ndarray:
-        return (values * narrow_multiplier(int(multiplier)) + 2**14) >> 15
+        return (values * short_multiplier(multiplier) + 2**14) >> 15
 
     multiplier, shift = split_multiplier(float32_ratio(fine_scale, 3 / 2**15))
     if shift > 0:

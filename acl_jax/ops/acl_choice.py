@@ -20,7 +20,7 @@ _LARGE_INPUT_BYTES = 10**7
 
 def acl_method(layer: Layer) -> str | None:
     """ACL's name for its choice; None where it has no choice to make, or cannot run the layer."""
-    if not isinstance(layer, Convolution) or layer.x.dtype == np.float64:
+    if not isinstance(layer, Convolution) or layer.x.dtype in (np.float64, np.int16):
         return None
     if layer.name == "depthwise_conv2d":
         return _depthwise(layer)

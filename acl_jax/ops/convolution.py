@@ -7,7 +7,8 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.errors import ValidationError, integer, require
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.ops.layer import WeightedLayer, image_info, weighted_fields, weights_info
+from acl_jax.ops.layer import WeightedLayer, image_info
+from acl_jax.ops.weights import weighted_fields, weights_info
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,14 +7,15 @@ from typing import Any
 from acl_jax.core import layout as layouts
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.ops.layer import WeightedLayer, activation_info, weighted_fields, weights_info
+from acl_jax.ops.layer import WeightedLayer, activation_info
+from acl_jax.ops.weights import weighted_fields, weights_info
 from acl_jax.quant.rounding import Arithmetic
 
 
 @dataclass(frozen=True, kw_only=True)
 class FullyConnected(WeightedLayer):
     @property
-    def arithmetic(self) -> Arithmetic:
+    def usual_arithmetic(self) -> Arithmetic:
         return self.rounding.fully_connected
 
     @property

@@ -17,7 +17,7 @@ from acl_jax.ops.convolution import Convolution, describe_conv2d, describe_depth
 from acl_jax.ops.dense import describe_fully_connected
 from acl_jax.ops.layer import Layer
 from acl_jax.ops.methods.xla import accumulate
-from acl_jax.ops.plan import Plan, select, target_of
+from acl_jax.ops.plan import Plan, bias_argument, select, target_of
 from acl_jax.ops.pooling import describe_pool2d
 from acl_jax.ops.routes import OnFastest
 from acl_jax.ops.transposed import TransposedConvolution, describe_conv2d_transpose
@@ -45,7 +45,8 @@ def conv2d(
 
     With `layout="NCHW"` the weights default to "OIHW". `padding` is "SAME", "VALID", an integer or
     ((top, bottom), (left, right)). An int8 or uint8 layer takes its quantization from `Tensor`s and an int32 bias; it
-    returns int32 accumulators unless there is an `out_quant`. The result is a `Tensor` if `x` or `out` is one.
+    returns int32 accumulators unless there is an `out_quant`. An int16 layer needs an `out_quant`, and its bias may
+    be a NumPy array of int64. The result is a `Tensor` if `x` or `out` is one.
 
     >>> x = acl.Tensor(np.full((1, 4, 4, 2), 5, np.int8), quant=acl.Quantization(0.5, zero_point=1))
     >>> w = acl.Tensor(np.ones((3, 3, 2, 1), np.int8), quant=acl.Quantization(0.25))
@@ -190,7 +191,8 @@ def _call(
     bias: Operand | None = None,
     out: Tensor | None = None,
 ) -> Any:
-    plan, operands = Plan.of(layer, method, target_of()), [as_argument(operand) for operand in (x, w, bias, out)]
+    plan = Plan.of(layer, method, target_of())
+    operands = [as_argument(x), as_argument(w), bias_argument(layer, bias), as_argument(out)]
     return settled((_run_fastest if method == "auto" else _run)(plan, *operands), jax.tree.leaves(operands))
 
 

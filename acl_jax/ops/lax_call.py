@@ -16,8 +16,8 @@ from acl_jax.core.geometry import Geometry, Span
 from acl_jax.core.layout import NCHW, NHWC
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.convolution import Convolution
-from acl_jax.ops.layer import weighted_fields
 from acl_jax.ops.transposed import TransposedConvolution
+from acl_jax.ops.weights import weighted_fields
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,6 @@ Equal layers share one compilation. `ops/methods/` has a file for each method.
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -12,10 +11,9 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from acl_jax.core import layout as layouts
-from acl_jax.core.activation import Activation, as_activation
+from acl_jax.core.activation import Activation
 from acl_jax.core.errors import ValidationError, one_of, require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.target import Target
@@ -23,10 +21,12 @@ from acl_jax.core.tensor import Tensor, elements, info_of
 from acl_jax.core.tensor_info import PaddingSize, TensorInfo
 from acl_jax.core.window import Window
 from acl_jax.quant.fixed_point import NARROW
-from acl_jax.quant.rounding import ROUNDINGS, Arithmetic, OutputStage, Rounding, clamp_range
+from acl_jax.quant.rounding import Arithmetic, OutputStage, Rounding, clamp_range
 from acl_jax.quant.table import apply_table
+from acl_jax.quant.words import to_words
 
 EIGHT_BIT_TYPES = (np.dtype(np.int8), np.dtype(np.uint8))
+QUANTIZED_TYPES = (*EIGHT_BIT_TYPES, np.dtype(np.int16))
 FLOAT_TYPES = tuple(map(np.dtype, (np.float32, np.float16, jnp.bfloat16, np.float64)))
 
 
@@ -46,7 +46,7 @@ class Layer:
 
     @property
     def is_integer(self) -> bool:
-        return self.x.dtype in EIGHT_BIT_TYPES
+        return self.x.dtype in QUANTIZED_TYPES
 
     @property
     def accumulator_type(self) -> np.dtype:
@@ -103,7 +103,9 @@ def output_quant(out_quant: object, out: object, x: TensorInfo) -> Quantization 
         return None
     if not isinstance(quant, Quantization) or quant.axis is not None:
         raise ValidationError(f"out_quant must be a Quantization with one scale, got {quant!r}")
-    require(x.dtype in EIGHT_BIT_TYPES, f"out_quant is for int8 and uint8 layers, but x is {x.dtype}; leave it out")
+    require(
+        x.dtype in QUANTIZED_TYPES, f"out_quant is for int8, uint8 and int16 layers, but x is {x.dtype}; leave it out"
+    )
     require(x.quant, "out_quant needs the scale of x; pass x as Tensor(array, quant=Quantization(scale, zero_point))")
     try:
         quant.check_fits((), x.dtype)
@@ -115,8 +117,8 @@ def output_quant(out_quant: object, out: object, x: TensorInfo) -> Quantization 
 def activation_info(x: object) -> TensorInfo:
     """The description of a layer's input, of any rank."""
     info = info_of("x", x)
-    if info.dtype not in FLOAT_TYPES + EIGHT_BIT_TYPES:
-        raise ValidationError(f"x must be float32, float16, bfloat16, int8 or uint8, got {info.dtype}")
+    if info.dtype not in FLOAT_TYPES + QUANTIZED_TYPES:
+        raise ValidationError(f"x must be float32, float16, bfloat16, int8, uint8 or int16, got {info.dtype}")
     if info.quant and info.quant.axis is not None:
         raise ValidationError(f"x must have one scale, got {info.quant}; only weights can have one for each channel")
     return info
@@ -162,7 +164,28 @@ class WeightedLayer(Layer):
 
     @property
     def arithmetic(self) -> Arithmetic:
+        is_short = self.has_wide_sums and self.usual_arithmetic is not Arithmetic.FLOAT64
+        return Arithmetic.FIXED_SHORT if is_short else self.usual_arithmetic
+
+    @property
+    def usual_arithmetic(self) -> Arithmetic:
+        """That of 32-bit sums."""
         return self.rounding.convolution
+
+    @property
+    def has_wide_sums(self) -> bool:
+        """As in LiteRT, an int16 layer sums in 64 bits unless its bias is int32. A depthwise one always does."""
+        is_narrow = self.bias and self.bias.dtype == np.int32 and self.name != "depthwise_conv2d"
+        return self.x.dtype == np.int16 and self.output.quant is not None and not is_narrow
+
+    @property
+    def terms(self) -> int:
+        """The products in each sum."""
+        return self.w.size // self.output_channels
+
+    def bias_words(self, bias: Any) -> Any:
+        """An int16 layer's bias as `to_words` gives it, unless it is already."""
+        return bias if bias.ndim == 2 else to_words(bias)
 
     @property
     def output_channels(self) -> int:
@@ -203,7 +226,7 @@ class WeightedLayer(Layer):
         if not self.is_integer or isinstance(bias, jax.core.Tracer):
             return False
         largest_bias = 0 if bias is None else np.abs(np.asarray(bias, np.int64)).max()
-        return bool(self.w.size // self.output_channels * 255**2 + largest_bias < NARROW)
+        return bool(self.terms * 255**2 + largest_bias < NARROW)
 
     def output_stage(self, layout: str = layouts.NHWC) -> OutputStage | None:
         """How accumulators in `layout` are requantized; None for a float layer or one that returns accumulators."""
@@ -237,93 +260,6 @@ class WeightedLayer(Layer):
     def _clamp(self) -> tuple[int, int]:
         assert self.output.quant
         return clamp_range(self.activation.bounds, self.output.quant, self.output.dtype)
-
-
-def weights_info(w: object, weights_layout: object, x: TensorInfo, default_layout: str) -> tuple[TensorInfo, str]:
-    """The description of the weights, and their layout: the argument's, the tensor's own, or the default."""
-    info = info_of("w", w)
-    own = None if info.layout in layouts.ACTIVATION_LAYOUTS else info.layout
-    if isinstance(weights_layout, str) and own not in (None, weights_layout):
-        raise ValidationError(f"weights_layout={weights_layout!r} conflicts with w's own layout {own!r}")
-    resolved = (own or default_layout) if weights_layout is None else weights_layout
-    if not isinstance(resolved, str) or not layouts.is_order_of(resolved, default_layout):
-        raise ValidationError(f"weights_layout must be an order of the letters {default_layout!r}, got {resolved!r}")
-    require(info.ndim == len(resolved), f"w must have the {len(resolved)} axes {resolved}, got shape {info.shape}")
-    require(info.size > 0, f"w must not be empty, got shape {info.shape}")
-
-    allowed = EIGHT_BIT_TYPES if x.dtype in EIGHT_BIT_TYPES else (x.dtype,)
-    require(info.dtype in allowed, f"w must be {' or '.join(map(str, allowed))} as x is {x.dtype}, got {info.dtype}")
-    outputs = layouts.axis(resolved, "O")
-    if info.quant and info.quant.axis is not None and info.quant.axis % info.ndim != outputs:
-        raise ValidationError(
-            f"w's scales must run along its output channels, axis {outputs} of {resolved}; got axis {info.quant.axis}"
-        )
-    return info, resolved
-
-
-def weighted_fields(
-    x: TensorInfo,
-    w: TensorInfo,
-    bias: object,
-    *,
-    weights_layout: str,
-    output_shape: tuple[int, ...],
-    output_layout: str | None,
-    activation: object,
-    precision: object,
-    out_quant: object,
-    rounding: object,
-    out: object = None,
-) -> dict[str, Any]:
-    """Check the arguments that all weighted layers take, and give the fields of a `WeightedLayer`."""
-    quant = output_quant(out_quant, out, x)
-    function = as_activation(activation)
-    gives_accumulators = x.dtype in EIGHT_BIT_TYPES and quant is None
-    _check_scales(w, function, quant, gives_accumulators)
-    output = TensorInfo(output_shape, np.int32 if gives_accumulators else x.dtype, output_layout, quant)
-    return {
-        "x": x,
-        "w": w,
-        "bias": _bias_info(bias, x, w.shape[layouts.axis(weights_layout, "O")]),
-        "output": placed_in(out, output),
-        "weights_layout": weights_layout,
-        "activation": function,
-        "precision": _precision(precision),
-        "rounding": ROUNDINGS[one_of("rounding", rounding, ROUNDINGS)],
-    }
-
-
-def _check_scales(w: TensorInfo, activation: Activation, quant: Quantization | None, gives_accumulators: bool) -> None:
-    if quant and not w.quant:
-        raise ValidationError("out_quant needs the scale of w; pass w as Tensor(array, quant=Quantization(scale))")
-    if gives_accumulators and activation.name not in ("identity", "relu"):
-        raise ValidationError(
-            f"activation {activation.name!r} needs out_quant on an integer layer; accumulators can only take 'relu'"
-        )
-
-
-def _bias_info(bias: object, x: TensorInfo, channels: int) -> TensorInfo | None:
-    if bias is None:
-        return None
-    info = info_of("bias", bias)
-    dtype = np.dtype(np.int32) if x.dtype in EIGHT_BIT_TYPES else x.dtype
-    require(info.dtype == dtype, f"bias must be {dtype} as x is {x.dtype}, got {info.dtype}")
-    require(
-        info.shape == (channels,), f"bias must have shape ({channels},), one for each output channel; got {info.shape}"
-    )
-    return info
-
-
-def _precision(precision: object) -> Any:
-    def one(value: object) -> lax.Precision:
-        if isinstance(value, str | lax.Precision | None):
-            with suppress(ValueError):
-                return lax.Precision(value)
-        raise ValidationError(f"precision must be None, a lax.Precision, its name or a pair of them, got {precision!r}")
-
-    if isinstance(precision, tuple | list) and len(precision) == 2:
-        return tuple(map(one, precision))
-    return None if precision is None else one(precision)
 
 
 @dataclass

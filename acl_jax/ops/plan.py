@@ -5,12 +5,14 @@ Calls, prepared layers, models and the drop-in all come here, so what is reporte
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from acl_jax.codegen.host import host_target
 from acl_jax.core.display import html_table
@@ -25,7 +27,9 @@ from acl_jax.ops.acl_choice import acl_method
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.layer import Layer, Recipe, Run, WeightedLayer, check_like
 from acl_jax.ops.methods import METHODS
+from acl_jax.ops.methods.digits import in_digits
 from acl_jax.ops.transposed import TransposedConvolution
+from acl_jax.ops.weights import bias_info
 
 PLATFORMS = ("cpu", "gpu", "tpu")
 
@@ -115,13 +119,13 @@ class Plan:
         if out is None:
             layer = replace(layer, output=_allocated(layer.output, self.layer.output))
         plan = Plan.of(layer, self.method, self.target)
-        results = _trace(plan, out, *map(as_argument, (x, w, bias)))
+        results = _trace(plan, out, as_argument(x), as_argument(w), bias_argument(layer, bias))
         return {step.name: results[step.name] for step in plan._recipe.steps}
 
     def prepare(self, w: Operand | None = None, bias: Operand | None = None) -> "PreparedLayer":
         """Pack the weights and fold the zero points, once."""
         plan = Plan.of(self._with_parameters(w, bias), self.method, self.target)
-        packed = jax.tree.map(jnp.asarray, plan.pack(as_argument(w), as_argument(bias)))
+        packed = jax.tree.map(jnp.asarray, plan.pack(as_argument(w), bias_argument(plan.layer, bias)))
         return PreparedLayer(packed, plan, self.takes_tensor)
 
     def pack(self, w: Any = None, bias: Any = None) -> Any:
@@ -161,7 +165,13 @@ class Plan:
 
     @cached_property
     def _recipe(self) -> Recipe:
+        if isinstance(self.layer, WeightedLayer) and self.layer.x.dtype == np.int16 and self.method != "native":
+            return in_digits(self.layer, self._runner)
         return METHODS[self.layer.name][self.method].recipe(self.layer, self.target)
+
+    def _runner(self, part: WeightedLayer) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        plan = Plan(part, self.method, self.target)
+        return plan.pack, lambda x, packed: elements(plan.run_steps(x, packed).last)
 
     def _objection(self) -> str:
         """Why the method cannot run this layer; empty if it can."""
@@ -187,7 +197,7 @@ class Plan:
                 require(operand is None, f"{name} must be None, as the plan was configured without one")
             else:
                 require(operand is not None, f"{name} must be {expected.summary()}, as configured; got None")
-                check_like(name, info_of(name, operand), expected)
+                check_like(name, info_of(name, operand) if name == "w" else bias_info(operand, layer.x), expected)
         if not isinstance(layer, WeightedLayer) or not isinstance(w, Tensor) or w.info.resizable:
             return layer
         return replace(layer, w=replace(layer.w, memory_padding=w.memory_padding, resizable=False))
@@ -220,6 +230,13 @@ class PreparedLayer:
 
     def __repr__(self) -> str:
         return f"PreparedLayer({self._plan!r})"
+
+
+def bias_argument(layer: Layer, bias: Operand | None) -> Any:
+    """A bias in a form that `jit` accepts, and does not narrow."""
+    if isinstance(layer, WeightedLayer) and layer.x.dtype == np.int16 and isinstance(bias, np.ndarray):
+        return layer.bias_words(bias)
+    return as_argument(bias)
 
 
 def _allocated(given: TensorInfo, configured: TensorInfo) -> TensorInfo:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from acl_jax.core import layout as layouts
 from acl_jax.core.errors import flag, int_pair, one_of, require
 from acl_jax.core.geometry import Geometry
@@ -29,7 +31,8 @@ class Pooling(Layer):
     @property
     def rounds_as_acl(self) -> bool:
         """ACL's NCHW averages are wrong when they count padding, so those have no bits of ACL's to match."""
-        return self.rounding.name == "acl" and not (self.counts_own_padding and self.layout == layouts.NCHW)
+        is_acl = self.rounding.name == "acl" and self.x.dtype != np.int16
+        return is_acl and not (self.counts_own_padding and self.layout == layouts.NCHW)
 
 
 def describe_pool2d(

@@ -14,7 +14,8 @@ from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor import info_of
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.convolution import Convolution, convolution_operands
-from acl_jax.ops.layer import WeightedLayer, weighted_fields
+from acl_jax.ops.layer import WeightedLayer
+from acl_jax.ops.weights import weighted_fields
 
 
 @dataclass(frozen=True, kw_only=True)

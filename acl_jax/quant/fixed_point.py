@@ -29,6 +29,11 @@ def split_multiplier(real: ArrayLike, *, flush: bool = True) -> tuple[NDArray[np
     return np.where(vanishes, 0, multiplier).astype(np.int32), np.where(vanishes, 0, shift).astype(np.int32)
 
 
+def short_multiplier(multiplier: ArrayLike) -> NDArray[np.int64]:
+    """A multiplier with 31 fraction bits as one with 15, by which LiteRT scales a 64-bit value."""
+    return np.minimum((np.asarray(multiplier, np.int64) + 2**15) >> 16, 2**15 - 1)
+
+
 @wide
 def high_multiply(a: Any, b: Any) -> Any:
     """a*b / 2**31 with ties up, saturated: gemmlowp's doubling high multiply, Arm's SQRDMULH."""

@@ -1,4 +1,4 @@
-"""How each runtime takes int32 accumulators to 8 bits: its rounding, and the output stage that applies it.
+"""How each runtime takes accumulators to 8 or 16 bits: its rounding, and the output stage that applies it.
 
 `docs/rounding.md` compares them.
 """
@@ -24,6 +24,7 @@ class Arithmetic(Enum):
 
     FIXED_TWICE = auto()  # High multiply with ties up, then a shift with ties away from zero.
     FIXED_ONCE = auto()  # The 64-bit product rounded once, ties up.
+    FIXED_SHORT = auto()  # For 64-bit accumulators: the same, with only the top 16 bits of the multiplier.
     FLOAT32 = auto()  # A float32 product, ties to even.
     FLOAT64 = auto()  # A float64 product, ties away from zero.
 
@@ -40,6 +41,11 @@ class Rounding:
     def twice(self) -> bool:
         """Whether fixed-point multiplications in the other operators round twice."""
         return self.convolution is not Arithmetic.FIXED_ONCE
+
+    @property
+    def for_int16(self) -> "Rounding":
+        """Only LiteRT's own kernels and TFLite Micro's take 16-bit values."""
+        return self if self.name.startswith("tflite") else ROUNDINGS["tflite"]
 
     def ratio(
         self, x_scale: ArrayLike, w_scale: ArrayLike, out_scale: ArrayLike, *, one_multiplier: bool = False
@@ -69,6 +75,7 @@ ROUNDINGS = {
         Rounding("tflite_2_14", Arithmetic.FIXED_TWICE, Arithmetic.FIXED_TWICE, np.float64, np.float32),
         Rounding("acl", Arithmetic.FIXED_TWICE, Arithmetic.FIXED_TWICE, np.float32),
         Rounding("xnnpack", Arithmetic.FLOAT32, Arithmetic.FLOAT32, np.float32),
+        Rounding("onnx", Arithmetic.FLOAT32, Arithmetic.FLOAT32, np.float32),
     )
 }
 
@@ -96,17 +103,31 @@ class OutputStage:
         return fixed_point.split_multiplier(self.ratio)
 
     @property
+    def short_fixed_point(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The ratio as multiplier / 2**bits, for `FIXED_SHORT`. One of 2**15 or more only has to saturate."""
+        multiplier, shift = self.fixed_point
+        return fixed_point.short_multiplier(multiplier) << (shift > 15), (15 - shift.astype(np.int64)).clip(0)
+
+    @property
     def negatives_matter(self) -> bool:
         """False under a ReLU, which clamps every negative accumulator to the same value however it was rounded."""
         return self.clamp[0] < self.zero_point
 
     def __call__(self, accumulators: Any, *, narrow: bool = False) -> Any:
-        """`narrow` promises that each accumulator's magnitude is below `fixed_point.NARROW`."""
+        """`narrow` promises that each accumulator's magnitude is below `fixed_point.NARROW`.
+
+        int64 accumulators need `FIXED_SHORT` or `FLOAT64`, and a call from inside `wide`.
+        """
         low, high = (bound - self.zero_point for bound in self.clamp)
         match self.arithmetic:
             case Arithmetic.FLOAT32:
                 product = accumulators.astype(np.float32) * self.ratio.astype(np.float32)
                 steps = product.clip(low, high).round().astype(np.int32)
+            case Arithmetic.FIXED_SHORT:
+                multiplier, bits = self.short_fixed_point
+                steps = ((accumulators * multiplier + (1 << bits >> 1)) >> bits).clip(low, high)
+            case Arithmetic.FLOAT64 if accumulators.dtype == np.int64:
+                steps = _round_float64(accumulators, self.ratio, low, high)
             case Arithmetic.FLOAT64 if not _rounds_as_fixed_point(self.ratio, low, high):
                 steps = wide(lambda acc: _round_float64(acc, self.ratio, low, high))(accumulators)
             case _:

@@ -1,4 +1,4 @@
-"""Any function of one 8-bit value is a table of 256 entries, built on the host where rounding is predictable."""
+"""Any function of one 8-bit or 16-bit value is a table, built on the host where rounding is predictable."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 
 def tabulate(function: Callable[[np.ndarray], Any], dtype: np.dtype) -> np.ndarray:
-    """A function of one 8-bit value at each of them, from the least."""
+    """A function of one stored value at each of them, from the least."""
     limits = np.iinfo(dtype)
     with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
         return np.asarray(function(np.arange(limits.min, limits.max + 1).astype(dtype)))
 
 
 def apply_table(function: Callable[[NDArray[Any]], Any], x: Any) -> Any:
-    """`function(x)` for an int8 or uint8 `x`, where `function` takes and returns NumPy arrays."""
+    """`function(x)` for an `x` of 8 or 16 bits, where `function` takes and returns NumPy arrays."""
     return look_up(tabulate(function, x.dtype), x.astype(np.int32) - np.iinfo(x.dtype).min)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,6 +25,9 @@ def _unary(name, draw):
     positive = 1e-3 if quant is None else quant[1]
     x = draw.every_value(quant, low=positive if name in ("RSQRT", "SQRT") else None)
     fixed = {"LOGISTIC": draw.quant(1 / 256, 1 / 256, 0), "TANH": draw.quant(1 / 128, 1 / 128, 128)}
+    if draw.dtype == np.int16 and draw.is_quantized:  # Some powers of two have kernels of their own.
+        fixed = dict.fromkeys(fixed, (2**-15, 0))
+        x = replace(x, quant=draw.choice(x.quant, x.quant, (2.0 ** -draw.int(10, 13), 0)))
     options = {
         "GELU": {"approximate": draw.flag()},
         "LEAKY_RELU": {"alpha": draw.choice(1, 1, -1) * draw.real(0.01, 2)},
@@ -51,6 +55,12 @@ def _pair(draw, quants=(None, None), **limits):
 def _arithmetic(name, draw):
     scales = (0.03, 0.2) if name in ("ADD", "SUB") else (0.1, 0.5)
     options = {} if name == "SQUARED_DIFFERENCE" else draw.activation()
+    if name in ("ADD", "SUB") and draw.dtype == np.int16 and draw.is_quantized and draw.flag():
+        (a, b), coarse = _pair(draw), (2.0**-10, 0)
+        quants = [coarse, (2.0 ** -draw.int(10, 14), 0)][:: draw.choice(1, -1)]
+        is_shifted = a.shape == b.shape and draw.int(0, 3) > 0  # That kernel does not broadcast.
+        operands = [replace(a, quant=quants[0]), replace(b, quant=quants[1])]
+        return case(name, operands, draw.output(coarse), pot_scale_int16=is_shifted, **options)
     return case(name, _pair(draw), draw.output(draw.quant(*scales)), **options)
 
 
@@ -75,9 +85,9 @@ def _power(name, draw):
 
 def _prelu(name, draw):
     shape = (*draw.shape(0, 3), 40)
-    return case(
-        name, [draw.input(shape), draw.either(draw.broadcastable(shape), draw.quant(0.002, 0.02))], draw.output()
-    )
+    slopes = Draw(draw.int(0, 10**6), np.int8) if draw.dtype == np.int16 else draw
+    x, slope = draw.input(shape), slopes.either(draw.broadcastable(shape), slopes.quant(0.002, 0.02))
+    return case(name, [x, slope], draw.output())
 
 
 def _comparison(name, draw):
@@ -104,8 +114,14 @@ def _cast(name, draw):
     return case(name, [variable(x.samples)], result(target))
 
 
+_QUANTIZED_AS = {"int16": (np.int8, np.int16, np.int32), "int32": (np.int8, np.int16)}
+
+
 def _quantize(name, draw):
-    target = Draw(draw.int(0, 10**6), draw.choice(np.int8, np.uint8))
+    target = Draw(draw.int(0, 10**6), draw.choice(*_QUANTIZED_AS.get(draw.dtype.name, (np.int8, np.uint8, np.int16))))
+    if np.int32 in (draw.dtype, target.dtype):
+        x = draw.input((1, 999), (draw.real(1e-4, 1e-2), draw.int(-9, 9)), -(2**15), 2**15 - 1)
+        return case(name, [x], target.output((draw.real(1e-3, 1), draw.int(-9, 9))))
     if not draw.is_quantized and draw.int(0, 2) == 0:
         x, axis = draw.input((2, 3, 4)), draw.int(0, 2)
         scales, zero_points = zip(*(target.quant() for _ in range(x.shape[axis])), strict=True)
@@ -114,7 +130,7 @@ def _quantize(name, draw):
 
 
 def _dequantize(name, draw):
-    if draw.is_quantized and draw.flag():
+    if draw.dtype.itemsize == 1 and draw.flag():
         per_channel = ([draw.real(0.01, 0.1) for _ in range(4)], draw.quant()[1], 1)
         return case(name, [draw.input((1, 4, 2), per_channel)], result(np.float32))
     return case(name, [draw.every_value()], result(np.float32))
@@ -124,7 +140,10 @@ def _along_rows(name, draw):
     x = draw.input((*draw.shape(1, 3), draw.int(1, 60)), draw.quant(0.005, 0.3))
     scale, zero = {"SOFTMAX": (1 / 256, 0), "LOG_SOFTMAX": (1 / 16, 255), "L2_NORMALIZATION": (1 / 128, 128)}[name]
     options = {"beta": draw.choice(1.0, draw.real(0.3, 3))} if name == "SOFTMAX" else {}
-    return case(name, [x], draw.output(draw.quant(scale, scale, zero)), **options)
+    if name == "SOFTMAX" and draw.dtype.itemsize == 1 and draw.int(0, 3) == 0:
+        return case(name, [x], result(np.int16, (2**-16, -(2**15))), **options)
+    quant = (2**-15, 0) if draw.dtype == np.int16 else draw.quant(scale, scale, zero)
+    return case(name, [x], draw.output(quant), **options)
 
 
 def _local_response_norm(name, draw):
@@ -145,7 +164,8 @@ def _reduction(name, draw):
     if name == "REDUCE_PROD" and draw.is_quantized:
         axes.append(draw.axis(len(shape)))
         count = math.prod(shape[axis] for axis in {axis % len(shape) for axis in axes})
-        quant = (min((x.quant[0] * 60) ** count / 50, 1e30), quant[1])
+        finer = 256 ** (draw.dtype.itemsize - 1)
+        quant = (min((x.quant[0] * 60 * finer) ** count / 50 / finer, 1e30), quant[1])
     return case(name, [x, constant(axes)], draw.output(quant), keep_dims=draw.flag())
 
 

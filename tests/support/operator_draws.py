@@ -6,11 +6,11 @@ from tests.support.operator_files import SAMPLES, constant, result, variable
 
 
 class Draw:
-    """Seeded choices, and operands that are of one type unless told otherwise."""
+    """Seeded choices, and operands that are of one type unless told otherwise. `plain` ones have no quantization."""
 
-    def __init__(self, seed, dtype):
+    def __init__(self, seed, dtype, plain=False):
         self.rng, self.dtype = np.random.default_rng(seed), np.dtype(dtype)
-        self.is_quantized = self.dtype in (np.int8, np.uint8)
+        self.is_quantized = self.dtype in (np.int8, np.uint8, np.int16) and not plain
 
     def int(self, low, high):
         """Both included."""
@@ -42,12 +42,14 @@ class Draw:
         return shape if self.flag() else tuple(self.choice(1, size, size) for size in shape[self.int(0, len(shape)) :])
 
     def quant(self, low=0.01, high=0.1, zero=None):
-        """(scale, zero point); `zero` counts from the least stored value."""
+        """(scale, zero point); `zero` counts from the least stored value. int16 has the same range, about zero."""
         if not self.is_quantized:
             return None
         scale = self.real(low, high)
         if low < high and self.flag():  # Round scales put many results at ties, where a ratio's last bits count.
             scale = float(np.float32(f"{scale:.0e}"))
+        if self.dtype == np.int16:
+            return scale / 256, 0
         return scale, np.iinfo(self.dtype).min + (self.int(40, 215) if zero is None else zero)
 
     def values(self, shape, low=None, high=None):
@@ -72,7 +74,7 @@ class Draw:
         if not self.is_quantized:
             return self.input((1, 256), low=low)
         codes = np.arange(np.iinfo(self.dtype).min if low is None else low, np.iinfo(self.dtype).max + 1)
-        samples = [self.rng.permutation(np.resize(codes, 256))[None] for _ in range(SAMPLES)]
+        samples = [self.rng.permutation(np.resize(codes, 256**self.dtype.itemsize))[None] for _ in range(SAMPLES)]
         return variable(np.array(samples, self.dtype), quant or self.quant())
 
     def output(self, quant=None):

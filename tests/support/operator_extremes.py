@@ -136,7 +136,7 @@ def _unquantized(each, draw):
 
 def _other_output_type(each, draw):
     y, may_differ = each.outputs[0], each.code in ("FULLY_CONNECTED", "QUANTIZE", "SOFTMAX")
-    return replace(each, outputs=[_in_other_type(y)]) if may_differ and y.quant else each
+    return replace(each, outputs=[_in_other_type(y)]) if may_differ and y.dtype in _EIGHT_BITS and y.quant else each
 
 
 def _in_other_type(x):

@@ -8,18 +8,30 @@ from flatbuffers import flexbuffers
 from tests.support.operator_files import SAMPLES, Case, case, constant, result, variable
 
 
-def _weighted(draw, x_shape, w_shape, axis, terms, *, needs_bias=False):
-    """(x, w, bias, output), with an output scale that suits sums of `terms` products."""
+def _weighted(draw, x_shape, w_shape, axis, terms, *, needs_bias=False, bias_types=(np.int64, np.int64, np.int32)):
+    """(x, w, bias, output), with an output scale that suits sums of `terms` products. `bias_types` are for int16."""
     x, channels = draw.input(x_shape), w_shape[axis]
     if not draw.is_quantized:
         bias = draw.constant((channels,)) if needs_bias or draw.flag() else None
         return x, draw.constant(w_shape, low=-0.3, high=0.3), bias, draw.output()
+    is_signed, finer = draw.dtype.kind == "i", 256 ** (draw.dtype.itemsize - 1)
     scales = [draw.real(0.002, 0.005) for _ in range(channels)]
-    quant = draw.choice((scales, 0, axis), (scales[0], 0)) if draw.dtype == np.int8 else (scales[0], draw.int(90, 160))
-    w = draw.constant(w_shape, quant, low=-127 if draw.dtype == np.int8 else 0)
-    bias = constant(draw.ints(-9000, 9000, channels), quant=(np.float32(x.quant[0]) * np.float32(quant[0]), 0))
-    step = x.quant[0] * 0.25 * math.sqrt(terms)
+    quant = draw.choice((scales, 0, axis), (scales[0], 0)) if is_signed else (scales[0], draw.int(90, 160))
+    w = draw.constant(w_shape, quant, low=-127 if is_signed else 0) if finer == 1 else _int8(draw, w_shape, quant)
+    bias_type = np.int32 if finer == 1 else draw.choice(*bias_types)
+    bias_quant = np.float32(x.quant[0]) * np.float32(quant[0]), 0
+    bias = constant(draw.ints(-9000 * finer, 9000 * finer, channels), bias_type, bias_quant)
+    step = x.quant[0] * 0.25 * math.sqrt(terms) * finer
     return x, w, bias if needs_bias or draw.flag() else None, draw.output(draw.quant(step, 2 * step))
+
+
+def _int8(draw, shape, quant):
+    return constant(draw.rng.integers(-127, 128, shape), np.int8, quant)
+
+
+def bias_option(x, bias):
+    """LiteRT's int16 kernels read a bias as int64 unless they are told."""
+    return {"quantized_bias_type": 2} if bias and (x.dtype, bias.dtype) == (np.int16, np.int32) else {}
 
 
 def _sliding(draw, axes="hw", dilated=True):
@@ -35,13 +47,14 @@ def _conv2d(name, draw):
     groups, inputs, kernel = draw.choice(1, 1, 2), draw.int(1, 5), draw.ints(1, 3, 2)
     w_shape = (groups * draw.int(1, 4), *kernel, inputs)
     *operands, y = _weighted(draw, _image(draw, groups * inputs), w_shape, 0, math.prod(w_shape[1:]), needs_bias=True)
-    return case(name, operands, y, **_sliding(draw))
+    return case(name, operands, y, **_sliding(draw), **bias_option(*operands[::2]))
 
 
 def _depthwise_conv2d(name, draw):
     channels, multiplier, kernel = draw.int(1, 5), draw.int(1, 3), draw.ints(1, 3, 2)
     w_shape = (1, *kernel, channels * multiplier)
-    *operands, y = _weighted(draw, _image(draw, channels), w_shape, 3, math.prod(kernel), needs_bias=True)
+    image = _image(draw, channels)
+    *operands, y = _weighted(draw, image, w_shape, 3, math.prod(kernel), needs_bias=True, bias_types=[np.int64])
     return case(name, operands, y, depth_multiplier=multiplier, **_sliding(draw))
 
 
@@ -51,7 +64,9 @@ def _transpose_conv(name, draw):
     strides = options["stride_h"], options["stride_w"]
     x_size = [-(-(n - is_valid * (k - 1)) // s) for n, k, s in zip(size, kernel, strides, strict=True)]
     x, w, bias, y = _weighted(draw, (batch, *x_size, inputs), (outputs, *kernel, inputs), 0, 2 * inputs)
-    return case(name, [constant((batch, *size, outputs)), w, x, *filter(None, [bias])], y, **options)
+    return case(
+        name, [constant((batch, *size, outputs)), w, x, *filter(None, [bias])], y, **options, **bias_option(x, bias)
+    )
 
 
 def _conv3d(name, draw):
@@ -64,7 +79,8 @@ def _fully_connected(name, draw):
     shape, keep = (*draw.shape(1, 3), 2 * draw.int(1, 12)), draw.flag()
     depth = shape[-1] if keep else draw.choice(shape[-1], shape[-1] // 2, math.prod(shape[1:]))
     *operands, y = _weighted(draw, shape, (draw.int(2, 30), depth), 0, depth)
-    return case(name, operands, y, keep_num_dims=keep, fused_activation_function=draw.int(0, 3))
+    options = {"keep_num_dims": keep, "fused_activation_function": draw.int(0, 3), **bias_option(*operands[::2])}
+    return case(name, operands, y, **options)
 
 
 def layer_at_ties(name, draw):
@@ -88,7 +104,7 @@ def _batch_matmul(name, draw):
     batch, (rows, depth, cols), adj_x, adj_y = draw.shape(0, 2), draw.ints(1, 16, 3), draw.flag(), draw.flag()
     a = draw.input((*draw.broadcastable(batch), *((depth, rows) if adj_x else (rows, depth))))
     b = draw.either((*draw.broadcastable(batch), *((cols, depth) if adj_y else (depth, cols))))
-    y = result(np.int32) if draw.is_quantized and draw.int(0, 3) == 0 else draw.output(draw.quant(0.3, 2))
+    y = result(np.int32) if draw.dtype == np.int8 and draw.int(0, 3) == 0 else draw.output(draw.quant(0.3, 2))
     return case(name, [a, b], y, adj_x=adj_x, adj_y=adj_y)
 
 

@@ -55,6 +55,13 @@ def _result_without_a_scale(each):
     return needs_one and y.dtype in (np.int8, np.uint8) and not y.quant
 
 
+def _int16_without_a_scale(each):
+    """LiteRT takes the scale to be 0 where it has only a quantized kernel."""
+    is_plain = any(x and x.dtype == np.int16 and not x.quant for x in (*each.inputs, *each.outputs))
+    is_clamped_pool = each.code.endswith("POOL_2D") and each.options["fused_activation_function"]
+    return is_plain and (each.code in ("DIV", "MEAN", "NOT_EQUAL", "SUM") or is_clamped_pool)
+
+
 def _value_beyond_its_type(each):
     x, y = each.inputs[0], each.outputs[0]
     if each.code == "QUANTIZE" and x.dtype.kind == "f" and y.quant:
@@ -155,6 +162,7 @@ def _nothing_to_read(each):
 
 _LIMITS = (
     _result_without_a_scale,
+    _int16_without_a_scale,
     _value_beyond_its_type,
     _ratio_that_overflows,
     _ratio_that_vanishes,

@@ -28,6 +28,8 @@ def elementwise_form(site: Site, before: Node | None) -> Form | None:
 def activation_of(function: Activation, dtype: np.dtype, define: Callable[[np.ndarray], Any]) -> Describe | None:
     if dtype in EIGHT_BIT_TYPES:
         return table_of(define, dtype, 1)
+    if dtype != np.float32:
+        return None
     if function.bounds:
         return formula("clamp", function.bounds)
     if function.name == "swish":
@@ -56,7 +58,8 @@ def _unary(site: Site) -> Form | None:
         return Form(table_of(site.define, site.x.dtype, 1)) if has_one_scale else None
     quant = site.output.quant
     if site.node.kind == "quantize" and quant and quant.axis is None and site.rounding.name != "xnnpack":
-        return Form(formula("quantize", [quant.scale, quant.zero_point, *site.bounds()]))
+        name = "quantize_to_even" if site.rounding.name == "onnx" else "quantize"
+        return Form(formula(name, [quant.scale, quant.zero_point, *site.bounds()]))
     if site.node.kind == "activation":
         describe = activation_of(as_activation(site.option("function")), site.x.dtype, site.define)
         return Form(describe) if describe else None
@@ -76,6 +79,9 @@ def _binary(site: Site) -> Form | None:
             slopes = a.quant.scale / output.quant.scale, b.quant.scale / output.quant.scale * (-1) ** (kind == "sub")
             if plane := Plane.fit(site.define, slopes, a.dtype):
                 return formula("plane", [plane.a, plane.b, plane.c, plane.bits, *plane.clamp], np.int32)
+        if kind in ("add", "sub", "mul") and site.rounding.name == "onnx":
+            parameters = [(info.quant.scale, info.zero_point) for info in (a, b, output) if info.quant]
+            return formula(f"{kind}_in_floats", [*np.ravel(parameters), *site.bounds()])
         if kind == "mul" and a.quant and b.quant and output.quant and site.rounding.name != "xnnpack":
             ratio = site.rounding.quotient([a.quant.scale, b.quant.scale], [output.quant.scale])
             stage, zero_points = (

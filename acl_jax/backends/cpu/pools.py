@@ -7,9 +7,11 @@ import numpy as np
 
 from acl_jax.backends.cpu.form import TYPES, Form, Site, for_each, stage_of
 from acl_jax.codegen.kernels.pool import Pooled, pool
+from acl_jax.codegen.kernels.stage import Stage
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NCHW
 from acl_jax.graph.checks import distinct_axes
+from acl_jax.graph.onnx_rounding import mean_stage
 from acl_jax.kernels import rescale
 from acl_jax.ops.methods.native import UNBOUNDED
 from acl_jax.ops.pooling import Pooling
@@ -41,6 +43,8 @@ def _mean(site: Site) -> Form | None:
     if not (x.quant and output.quant):
         return _pooled(int(images), kind=Pooled.AVERAGE, ending=UNBOUNDED, **window)
     stage = stage_of(site, *rescale.mean_multiplier(int(count), x.quant.scale / output.quant.scale))
+    if site.rounding.name == "onnx":
+        stage = Stage.of(mean_stage(x, output, int(count)))
     return _pooled(int(images), kind=Pooled.SUM, zero_point=x.zero_point, ending=stage, **window)
 
 

@@ -22,7 +22,7 @@ def _by_rows(site: Site, kind: type[rows.RowKernel], constants: Callable[[], np.
 
 def _softmax(site: Site) -> Form | None:
     beta, quant = site.option("beta", 1.0), site.x.quant
-    if quant:
+    if quant and site.x.dtype.itemsize + site.output.dtype.itemsize == 2:
         return _by_rows(site, rows.FixedPointSoftmax, lambda: softmax.tables(float(np.float32(beta)) * quant.scale)[1])
     return _by_rows(site, rows.FloatSoftmax) if beta == 1 and site.x.dtype == np.float32 else None
 

@@ -7,13 +7,25 @@ stride, the dilation and the groups. An image that needs padding, or another typ
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from math import prod
 
 import numpy as np
 
 from acl_jax.codegen.ir import Builder, Value, block_slots
 from acl_jax.codegen.isa.portable import Dot
-from acl_jax.codegen.kernels.layer import BAND_BYTES, Array, Layer, Weights, deciding_slots, laid_out, pad_axis
+from acl_jax.codegen.kernels.layer import (
+    BAND_BYTES,
+    Array,
+    Layer,
+    Weights,
+    deciding_slots,
+    laid_out,
+    pad_axis,
+    safe_terms,
+    unpacked_bias,
+    wide_bias,
+)
 from acl_jax.codegen.kernels.moves import Run
 from acl_jax.codegen.kernels.stage import StageCode
 from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner, split
@@ -23,6 +35,8 @@ _LEAST_PIXELS = 64  # That should use each weight after it has been fetched.
 _MOST_TILE_ROWS = 8  # Each needs a general register for its address.
 _FEW_PIXELS = 4
 _LARGE_WEIGHTS_BYTES, _MOST_FETCH_BOUND_PIXELS = 2**18, 800
+
+Tile = list[list[Value]]  # The vectors of each row.
 
 
 @dataclass(frozen=True)
@@ -40,21 +54,21 @@ class Gemm(Microkernel):
     def emit(
         self, b: Builder, x: Value, row_offsets: Value, step_offsets: Value, w: Value, bias: Value, table: Value,
         out: Value, *, rows: Value, chunk: Value, steps: Value, columns: Value, first_block: Value, end_block: Value,
-        out_stride: Value,
+        out_stride: Value, bias_bytes: Value, safe_steps: Value,
     ) -> None:  # fmt: skip
+        """For wide sums, the high words of the bias are `bias_bytes` on, and `safe_steps` cannot overflow int32."""
         isa, dot = self.isa, self.dot
         weight_lanes = isa.lanes * dot.depth
         vector_bytes, word = weight_lanes * self.weight.itemsize, dot.operand if dot.depth == 1 else np.int32
-        last_step, step_bytes = step_offsets + steps * 8, self.vectors * vector_bytes
+        step_bytes = self.vectors * vector_bytes
         ahead, pace = b.variable(w), b.integer(step_bytes - 1) / (chunk / self.tile_rows).at_least(1) + 1
 
-        def multiply(own_w: Value, own_bias: Value, row: Value, height: int) -> list[list[Value]]:
-            starts = [b.load(own_bias, dot.sum, isa.lanes, at=v * isa.vector_bytes) for v in range(self.vectors)]
-            sums = [[b.variable(start) for start in starts] for _ in range(height)]
-            sources = [x + b.load(row_offsets + row * 8, at=8 * r) for r in range(height)]
-            weights, step = b.variable(own_w), b.variable(steps * -8)  # Counting up to 0 saves a comparison.
+        def add_steps(starts: list[Value], sources: list[Value], own_w: Value, end: Value, count: Value) -> Tile:
+            """The `count` steps whose offsets come before `end`."""
+            sums = [[b.variable(start) for start in starts] for _ in sources]
+            weights, step = b.variable(own_w), b.variable(count * -8)  # Counting up to 0 saves a comparison.
             with b.forever() as leave_if:
-                offset = b.load(last_step, at=step.get())
+                offset = b.load(end, at=step.get())
                 factors = [
                     b.load(weights.get(), self.weight, weight_lanes, at=v * vector_bytes).astype(dot.weight)
                     for v in range(self.vectors)
@@ -70,6 +84,21 @@ class Gemm(Microkernel):
                 step.add(8)
                 leave_if(step.get().equals(0))
             return [[total.get() for total in row_sums] for row_sums in sums]
+
+        def multiply(own_w: Value, own_bias: Value, row: Value, height: int) -> Tile:
+            places = [v * isa.vector_bytes for v in range(self.vectors)]
+            sources = [x + b.load(row_offsets + row * 8, at=8 * r) for r in range(height)]
+            if not self.stage.wide_sums:
+                starts = [b.load(own_bias, dot.sum, isa.lanes, at=at) for at in places]
+                return add_steps(starts, sources, own_w, step_offsets + steps * 8, steps)
+            starts = [wide_bias(b, own_bias, own_bias + bias_bytes, isa.lanes, at) for at in places]
+            totals = [[b.variable(start) for start in starts] for _ in sources]
+            with b.loop(0, steps, safe_steps) as done:
+                count, zeros = (steps - done).at_most(safe_steps), [b.constant(0, dot.sum, isa.lanes)] * self.vectors
+                sums = add_steps(zeros, sources, own_w + done * step_bytes, step_offsets + (done + count) * 8, count)
+                for total, part in zip(chain(*totals), chain(*sums), strict=True):
+                    total.add(part.astype(np.int64))
+            return [[total.get() for total in row_totals] for row_totals in totals]
 
         with b.loop(0, rows, chunk) as first, b.loop(first_block, end_block) as block:
             own_w = w + block * steps * step_bytes
@@ -175,12 +204,13 @@ class Dense(Layer):
         if not np.array_equal(self.slots.ravel(), np.arange(self.outputs)):
             matrix = matrix.take(self.slots.ravel(), axis=2, mode="clip")
         blocks = matrix.reshape(self.steps, self.dot.depth, *self.slots.shape).transpose(2, 3, 0, 4, 1)
-        return laid_out(blocks, self.gemm.weight), laid_out(bias[self.slots], self.dot.sum)
+        return laid_out(blocks, self.gemm.weight), laid_out(bias[..., self.slots], self.dot.sum)
 
     def unpack(self, matrix: Array, bias: Array) -> tuple[Array, Array]:
         columns = deciding_slots(self.slots)
         runs = matrix.transpose(2, 4, 0, 1, 3).reshape(-1, self.run_steps * self.dot.depth, self.slots.size)
-        return runs[:, : self.run, columns].reshape(*self.geometry.kernel, -1, self.outputs), bias.reshape(-1)[columns]
+        w = runs[:, : self.run, columns].reshape(*self.geometry.kernel, -1, self.outputs)
+        return w, unpacked_bias(bias, self.slots)
 
     def band(self, plan: Planner, x: Address, out: Address, weights: Weights, rows: range) -> Iterator[Call]:
         width = self.geometry.output[1]
@@ -236,6 +266,7 @@ class Dense(Layer):
                     out + (band.start * self.outputs + group * columns) * out_bytes, rows=len(band),
                     chunk=chunk if len(band) >= 2 * chunk else len(band), steps=self.steps, columns=columns,
                     first_block=blocks.start, end_block=blocks.stop, out_stride=self.outputs * out_bytes,
+                    bias_bytes=4 * self.slots.size, safe_steps=safe_terms(self.has_byte_weights) // self.dot.depth,
                 )  # fmt: skip
 
     def _operands(self, plan: Planner, x: Address, pixels: range) -> tuple[Address, np.ndarray, list[Call]]:

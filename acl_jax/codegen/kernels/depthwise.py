@@ -10,7 +10,16 @@ import numpy as np
 
 from acl_jax.codegen.ir import Builder, Value, Variable, block_slots
 from acl_jax.codegen.isa.portable import Dot, Isa, interleaved_order
-from acl_jax.codegen.kernels.layer import Array, Layer, Weights, deciding_slots, laid_out, pad_axis
+from acl_jax.codegen.kernels.layer import (
+    Array,
+    Layer,
+    Weights,
+    deciding_slots,
+    laid_out,
+    pad_axis,
+    unpacked_bias,
+    wide_bias,
+)
 from acl_jax.codegen.kernels.stage import StageCode, as_operand
 from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner
 from acl_jax.core.errors import Pair
@@ -75,6 +84,7 @@ class DepthwiseTile(Microkernel):
         self, b: Builder, x: Value, w: Value, bias: Value, table: Value, zeros: Value, sources: Value, out: Value, *,
         first_row: Value, end_row: Value, channels: Value, patches_y: Value, patches_x: Value, height: Value,
         width: Value, out_height: Value, out_width: Value, stride_y: Value, dilation_y: Value, top: Value, left: Value,
+        bias_bytes: Value,
     ) -> None:  # fmt: skip
         isa, depth, (patch_height, patch_width) = self.isa, self.dot.depth, self.patch
         pixel_bytes, out_pixel_bytes = channels * self.dtype.itemsize, channels * self.stage.dtype.itemsize
@@ -110,17 +120,22 @@ class DepthwiseTile(Microkernel):
                 weights, vector = b.variable(w), b.variable(0)
                 with b.blocks(channels, self.width) as channel:
                     first_bias = bias + vector.get() * isa.vector_bytes
-                    starts = [
-                        b.load(first_bias, self.dot.sum, isa.lanes, at=v * isa.vector_bytes) for v in range(depth)
-                    ]
+                    places = [v * isa.vector_bytes for v in range(depth)]
+                    starts = [b.load(first_bias, self.dot.sum, isa.lanes, at=at) for at in places]
+                    if self.stage.wide_sums:  # The products fit in int32, but not with the bias.
+                        starts = [start.like(0) for start in starts]
                     sums = [[b.variable(start) for start in starts] for _ in range(self.pixels)]
                     with b.loop(0, patches) as patch:
                         patch_sources = sources + patch * (patch_height * self.table_row_bytes)
                         self._add_patch(b, sums, patch_sources, moved + channel * self.dtype.itemsize, weights.get())
                         weights.add(len(self.groups) * depth * self.block * self.dot.weight.itemsize)
+                    totals = [[total.get() for total in pixel] for pixel in sums]
+                    if self.stage.wide_sums:
+                        ends = [wide_bias(b, first_bias, first_bias + bias_bytes, isa.lanes, at) for at in places]
+                        totals = [[end + pixel[v].astype(np.int64) for v, end in enumerate(ends)] for pixel in totals]
                     first = corner + channel * self.stage.dtype.itemsize
                     self.stage.store(
-                        b, isa, [[total.get() for total in pixel] for pixel in sums], table=table,
+                        b, isa, totals, table=table,
                         entries=self.stage.entries(isa, table, vector.get()), width=self.width, channels=self.channels,
                         rows=[first + out_pixel_bytes * pixel for pixel in range(self.pixels)],
                     )  # fmt: skip
@@ -204,13 +219,13 @@ class Depthwise(Layer):
     def pack(self, w: Array, bias: Array) -> tuple[Array, Array]:
         by_tap = w.reshape(-1, self.outputs)
         words = pad_axis(by_tap, 0, len(by_tap) + 1)[self.taps][..., self.slots].transpose(3, 0, 1, 4, 2)
-        return laid_out(words, self.dot.weight), laid_out(bias[self.slots], self.dot.sum)
+        return laid_out(words, self.dot.weight), laid_out(bias[..., self.slots], self.dot.sum)
 
     def unpack(self, matrix: Array, bias: Array) -> tuple[Array, Array]:
         height, width = self.geometry.kernel
         taps, channels = deciding_slots(self.taps)[: height * width], deciding_slots(self.slots)
         w = matrix.transpose(1, 2, 4, 0, 3).reshape(self.taps.size, -1)[taps][:, channels]
-        return w.reshape(height, width, 1, self.outputs), bias.reshape(-1)[channels]
+        return w.reshape(height, width, 1, self.outputs), unpacked_bias(bias, self.slots)
 
     def band(self, plan: Planner, x: Address, out: Address, weights: Weights, rows: range) -> Iterator[Call]:
         tile, (down, across), (vertical, columns) = self.tile, self.patches, self.geometry.spans
@@ -219,7 +234,7 @@ class Depthwise(Layer):
             plan.scratch("sources", down * across * tile.patch[0] * tile.table_row_bytes), out, first_row=rows.start,
             end_row=rows.stop, channels=self.outputs, patches_y=down, patches_x=across, height=vertical.size,
             width=columns.size, out_height=vertical.output, out_width=columns.output, stride_y=vertical.stride,
-            dilation_y=vertical.dilation, top=vertical.before, left=columns.before,
+            dilation_y=vertical.dilation, top=vertical.before, left=columns.before, bias_bytes=4 * self.slots.size,
         )  # fmt: skip
 
     @cached_property

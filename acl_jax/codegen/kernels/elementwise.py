@@ -39,6 +39,22 @@ def _quantize(x: Value, scale: Value, zero_point: Value, low: Value, high: Value
     return (steps + zero_point.astype(np.int32)).clip(low.astype(np.int32), high.astype(np.int32))
 
 
+def _quantize_to_even(x: Value, scale: Value, zero_point: Value, low: Value, high: Value) -> Value:
+    quotient, magic = x / scale, 1.5 * 2**23  # With this added, the last place is 1, so the addition rounds.
+    steps = quotient.equals(quotient).choose(quotient, 0).clip(low - zero_point, high - zero_point) + magic
+    return steps.view(np.int32) - (x.like(magic) - zero_point).view(np.int32)
+
+
+def _in_floats(combine: Callable[[Value, Value], Value]) -> Callable[..., Value]:
+    """Of two quantized values, as ONNX defines it."""
+
+    def formula(x: Value, y: Value, x_scale: Value, x_zero: Value, y_scale: Value, y_zero: Value, *out: Value) -> Value:
+        reals = (x.astype(np.float32) - x_zero) * x_scale, (y.astype(np.float32) - y_zero) * y_scale
+        return _quantize_to_even(combine(*reals), *out)
+
+    return formula
+
+
 def _plane(x: Value, y: Value, a: Value, b: Value, c: Value, bits: Value, low: Value, high: Value) -> Value:
     return ((x.astype(np.int32) * a + y.astype(np.int32) * b + c) >> bits).clip(low, high)
 
@@ -56,6 +72,10 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "logistic": _logistic,
     "swish": lambda x, slope, low, high: (x * _logistic(x * slope)).clip(low, high),
     "quantize": _quantize,
+    "quantize_to_even": _quantize_to_even,
+    "add_in_floats": _in_floats(Value.__add__),
+    "sub_in_floats": _in_floats(Value.__sub__),
+    "mul_in_floats": _in_floats(Value.__mul__),
     "offset": lambda x, amount: x + amount,
     "plane": _plane,
 }

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self, TypeVar
 import jax
 import numpy as np
 
+from acl_jax.codegen.ir import Builder, Value
 from acl_jax.codegen.isa.portable import FLOAT_DOT, Dot, Isa
 from acl_jax.codegen.kernels.stage import Stage, operand_shift
 from acl_jax.codegen.schedule import Address, Call, Planner, aligned_copy
@@ -43,7 +44,8 @@ class Layer(ABC):
     def dot(self) -> Dot:
         if self.dtype.kind == "f":
             return FLOAT_DOT
-        return self.isa.byte_dot if self.isa.byte_dot and self.has_byte_weights else self.isa.word_dot
+        has_bytes = self.has_byte_weights and self.dtype.itemsize == 1
+        return self.isa.byte_dot if self.isa.byte_dot and has_bytes else self.isa.word_dot
 
     @property
     def operand_zero_point(self) -> int:
@@ -85,7 +87,7 @@ class Layer(ABC):
 
     @abstractmethod
     def pack(self, w: Array, bias: Array) -> tuple[Array, Array]:
-        """From w [KH, KW, inputs / groups, outputs], less its zero point, and bias [outputs]."""
+        """From w [KH, KW, inputs / groups, outputs], less its zero point, and bias [outputs] or its two words."""
 
     @abstractmethod
     def unpack(self, matrix: Array, bias: Array) -> tuple[Array, Array]:
@@ -98,6 +100,22 @@ class Layer(ABC):
     def schedule(self, plan: Planner, x: Address, out: Address, weights: Weights) -> None:
         rows = plan.samples * self.geometry.output[0]
         plan.share(rows, rows * self.row_cycles, lambda band: self.band(plan, x, out, weights, band))
+
+
+def safe_terms(has_byte_weights: bool) -> int:
+    """How many products of int16 values and weights can be summed in int32."""
+    return (2**31 - 1) // (2**15 * (128 if has_byte_weights else 255))
+
+
+def wide_bias(b: Builder, low: Value, high: Value, lanes: int, at: int) -> Value:
+    """An int64 vector from the addresses of its words."""
+    upper, lower = b.load(high, np.int32, lanes, at=at), b.load(low, np.uint32, lanes, at=at)
+    return upper.astype(np.int64) << 32 | lower.astype(np.int64)
+
+
+def unpacked_bias(bias: Array, slots: np.ndarray) -> Array:
+    """The inverse of `bias[..., slots]`."""
+    return bias.reshape(*bias.shape[: -slots.ndim], -1)[..., deciding_slots(slots)]
 
 
 def pad_axis(array: Array, axis: int, size: int) -> Array:

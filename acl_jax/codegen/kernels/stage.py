@@ -14,7 +14,7 @@ from acl_jax.core.errors import Pair
 from acl_jax.quant.rounding import Arithmetic, OutputStage
 
 _BOUNDS_VECTORS = 3  # A table starts with the low bound, the high bound and the zero point.
-_BEYOND_ANY_CLAMP = 2**10
+_BEYOND_ANY_CLAMP = 2**17
 
 
 class Scaling(Enum):
@@ -44,6 +44,8 @@ class StageCode:
 
     scaling: Scaling
     dtype: np.dtype
+    wide_sums: bool = False  # Whether the sums are int64, and the bias is its low words and then its high ones.
+    packed_for: Scaling | None = None  # Whose order of channels the weights have, if another stage shares them.
 
     def entries(self, isa: Isa, table: Value, first_vector: Value) -> Value:
         """The address of the constants for this vector of channels, and those after it."""
@@ -95,7 +97,8 @@ class StageCode:
 
     def best_channels(self, isa: Isa, vectors: int) -> np.ndarray:
         """[vectors, lanes]: the order of a block's channels that leaves `store` the least to sort."""
-        order = (np.arange(vectors)[:, None] * isa.lanes + self.lane_order(isa)).ravel()
+        lane_order = replace(self, scaling=self.packed_for or self.scaling).lane_order(isa)
+        order = (np.arange(vectors)[:, None] * isa.lanes + lane_order).ravel()
         if vectors % 2 == 0 and self.dtype.itemsize < 4:
             order = order.reshape(-1, 2 * isa.lanes)[:, narrowed_order(isa.lanes, 4)].ravel()
         return np.argsort(order).reshape(vectors, isa.lanes)
@@ -183,7 +186,10 @@ def round_half_away(real: Value) -> Value:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """A stage with its constants. `factors` each have one value, or one for every channel."""
+    """A stage with its constants. `factors` each have one value, or one for every channel.
+
+    Values are narrowed to int16 before the zero point is added, so int16 results must have a zero point of 0.
+    """
 
     code: StageCode
     clamp: tuple[float, float]
@@ -197,10 +203,20 @@ class Stage:
         return cls(StageCode(Scaling.NONE, dtype), bounds)
 
     @classmethod
-    def of(cls, stage: OutputStage) -> Self:
+    def of(cls, stage: OutputStage, *, wide_sums: bool = False) -> Self:
+        if stage.arithmetic is Arithmetic.FIXED_SHORT:
+            multiplier, bits = map(np.ravel, stage.short_fixed_point)
+            narrow = cls.fixed(
+                multiplier << 16, 15 - bits, twice=False, dtype=stage.dtype, clamp=stage.clamp,
+                zero_point=stage.zero_point,
+            )  # fmt: skip
+            if not wide_sums:
+                return narrow
+            code = StageCode(Scaling.FIXED_WIDE, stage.dtype, wide_sums, packed_for=narrow.code.scaling)
+            return replace(narrow, code=code, factors=(multiplier, 1 << bits >> 1, 0 * bits, bits))
         if stage.arithmetic in (Arithmetic.FLOAT32, Arithmetic.FLOAT64):
-            scaling = Scaling[stage.arithmetic.name]
-            return cls(StageCode(scaling, stage.dtype), stage.clamp, stage.zero_point, (stage.ratio.ravel(),))
+            code = StageCode(Scaling[stage.arithmetic.name], stage.dtype, wide_sums)
+            return cls(code, stage.clamp, stage.zero_point, (stage.ratio.ravel(),))
         twice = stage.arithmetic is Arithmetic.FIXED_TWICE
         return cls.fixed(
             *stage.fixed_point, twice=twice, dtype=stage.dtype, clamp=stage.clamp, zero_point=stage.zero_point

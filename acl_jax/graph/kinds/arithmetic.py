@@ -1,5 +1,6 @@
 """Arithmetic, comparisons and `where`, element by element, with NumPy's broadcasting."""
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,12 +15,20 @@ from jax.typing import DTypeLike
 from acl_jax.core.activation import Activation, ActivationLike, as_activation
 from acl_jax.core.errors import flag, require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.checks import INDEX_TYPES, broadcast_shape, require_real, require_type, single_quant
+from acl_jax.graph.checks import (
+    INDEX_TYPES,
+    INT16,
+    broadcast_shape,
+    is_quantized,
+    require_real,
+    require_type,
+    single_quant,
+)
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale, xnnpack
 from acl_jax.kernels.rescale import Integers
-from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
-from acl_jax.quant.fixed_point import INT32_MAX, scale_by
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES, QUANTIZED_TYPES
+from acl_jax.quant.fixed_point import INT32_MAX, rounding_shift, scale_by
 from acl_jax.quant.plane import Plane
 from acl_jax.quant.rounding import clamp_range
 
@@ -30,10 +39,12 @@ _Formula = Callable[[Integers, float, Integers, float, float], Integers]
 _arithmetic_op = partial(op, elementwise=True, absorbs_activation=True, clamps_floats=True, takes_out_quant=True)
 
 
-@_arithmetic_op(scales=Scales.OWN)
-def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Computation:
+@_arithmetic_op(scales=Scales.OWN, internal_options=("by_shifts",))
+def add(
+    context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None, by_shifts: bool = False
+) -> Computation:
     """activation(a + b)."""
-    steps = _delegating(context, xnnpack.add_steps, partial(rescale.add_steps, twice=context.rounding.twice))
+    steps = _delegating(context, a, xnnpack.add_steps, _sum_steps(context, a, by_shifts, subtract=False))
     computation = _arithmetic(context, a, b, operator.add, steps, activation)
     out_quant = computation.outputs[0].quant
     if context.target is None or not (a.dtype in EIGHT_BIT_TYPES and a.quant and b.quant and out_quant):
@@ -42,15 +53,31 @@ def add(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
     return replace(computation, run=lambda x, y: (Plane.fit(computation.run, slopes, a.dtype) or computation.run)(x, y))
 
 
-@_arithmetic_op(scales=Scales.OWN)
-def sub(context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None) -> Computation:
+@_arithmetic_op(scales=Scales.OWN, internal_options=("by_shifts",))
+def sub(
+    context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None, by_shifts: bool = False
+) -> Computation:
     """activation(a - b)."""
     steps = _delegating(
         context,
+        a,
         lambda x, x_scale, y, *scales: xnnpack.add_steps(x, x_scale, -y, *scales),
-        partial(rescale.add_steps, twice=context.rounding.twice, subtract=True),
+        _sum_steps(context, a, by_shifts, subtract=True),
     )
     return _arithmetic(context, a, b, operator.sub, steps, activation)
+
+
+def _sum_steps(context: Context, a: TensorInfo, by_shifts: bool, *, subtract: bool) -> _Formula:
+    """`by_shifts` is LiteRT's kernel for int16 scales that are powers of 2, the output's being the largest."""
+
+    def shifted(x: Integers, x_scale: float, y: Integers, y_scale: float, out_scale: float) -> Integers:
+        x, y = (rounding_shift(z, round(math.log2(out_scale / scale))) for z, scale in ((x, x_scale), (y, y_scale)))
+        return x - y if subtract else x + y
+
+    if by_shifts and context.rounding.name != "tflite_micro":
+        return shifted
+    headroom = rescale.ADD_HEADROOM_BITS.get(a.dtype.itemsize, 0)
+    return partial(rescale.add_steps, twice=context.rounding.twice, subtract=subtract, headroom=headroom)
 
 
 @_arithmetic_op(scales=Scales.OWN)
@@ -60,7 +87,7 @@ def mul(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
     def steps(x: Integers, x_scale: float, y: Integers, y_scale: float, out_scale: float) -> Integers:
         return scale_by(x * y, context.rounding.quotient([x_scale, y_scale], [out_scale]), twice=context.rounding.twice)
 
-    return _arithmetic(context, a, b, operator.mul, _delegating(context, xnnpack.product_steps, steps), activation)
+    return _arithmetic(context, a, b, operator.mul, _delegating(context, a, xnnpack.product_steps, steps), activation)
 
 
 @_arithmetic_op()
@@ -73,7 +100,7 @@ def div(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
 
     def plain(x: jax.Array, y: jax.Array) -> jax.Array:
         quotient = lax.div(*jnp.broadcast_arrays(x, y))
-        if a.dtype not in INDEX_TYPES:
+        if a.dtype in FLOAT_TYPES:
             return quotient
         limits = np.iinfo(quotient.dtype)  # As in LiteRT, the one quotient that does not fit saturates.
         return jnp.where((x == limits.min) & (y == -1), limits.max, quotient)
@@ -84,6 +111,7 @@ def div(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
 @op(elementwise=True, takes_out_quant=True)
 def squared_difference(context: Context, a: TensorInfo, b: TensorInfo) -> Computation:
     """(a - b) ** 2."""
+    require_real("a", a, or_else=INDEX_TYPES)
     steps = partial(rescale.squared_difference_steps, twice=context.rounding.twice)
     return _arithmetic(context, a, b, lambda x, y: jnp.square(x - y), steps)
 
@@ -91,7 +119,10 @@ def squared_difference(context: Context, a: TensorInfo, b: TensorInfo) -> Comput
 @op(elementwise=True, scales=Scales.OWN, takes_out_quant=True)
 def prelu(context: Context, x: TensorInfo, slope: TensorInfo) -> Computation:
     """x where it is not negative, and elsewhere x * slope."""
-    require_real("x", x)
+    require_real("x", x, or_else=INT16)
+    if x.dtype == np.int16:  # Its slope is int8, as a layer's weights are.
+        require_type("slope", slope, (np.int8, np.int16))
+        slope = replace(slope, dtype=x.dtype)
 
     def steps(x: Integers, x_scale: float, slope: Integers, slope_scale: float, out_scale: float) -> Integers:
         quotient, twice = context.rounding.quotient, context.rounding.twice
@@ -136,17 +167,19 @@ def broadcast_output(context: Context, a: TensorInfo, b: TensorInfo, dtype: DTyp
     return context.output(a if a.ndim >= b.ndim else b, broadcast_shape("a and b", a.shape, b.shape), dtype)
 
 
-def _delegating(context: Context, as_xnnpack: Callable[..., Integers | None], otherwise: _Formula) -> _Formula:
+def _delegating(
+    context: Context, a: TensorInfo, as_xnnpack: Callable[..., Integers | None], otherwise: _Formula
+) -> _Formula:
     def formula(x: Integers, x_scale: float, y: Integers, y_scale: float, out_scale: float) -> Integers:
         operands = x, x_scale, y, y_scale, out_scale
-        steps = as_xnnpack(*operands) if context.rounding.name == "xnnpack" else None
+        steps = as_xnnpack(*operands) if context.rounding.name == "xnnpack" and a.dtype in EIGHT_BIT_TYPES else None
         return otherwise(*operands) if steps is None else steps
 
     return formula
 
 
 def _on_stored_values(context: Context, a: TensorInfo, b: TensorInfo, function: _Binary) -> Computation:
-    require_type("a", a, FLOAT_TYPES + EIGHT_BIT_TYPES + INDEX_TYPES)
+    require_type("a", a, FLOAT_TYPES + QUANTIZED_TYPES + INDEX_TYPES)
     return Computation((broadcast_output(context, a, b),), function, batched=a.shape == b.shape)
 
 
@@ -158,13 +191,13 @@ def _arithmetic(
     quantized: _Formula,
     activation: ActivationLike = None,
 ) -> Computation:
-    require_real("a", a, or_else=INDEX_TYPES)
+    require_real("a", a, or_else=INDEX_TYPES + INT16)
     output, function, batched = broadcast_output(context, a, b), as_activation(activation), a.shape == b.shape
     if a.dtype in FLOAT_TYPES:
         return Computation((output,), lambda x, y: function(plain(x, y)), batched=batched)
 
     require(function.bounds, f"the activation of {a.dtype} values must be a ReLU, got {function.name!r}")
-    if a.dtype in INDEX_TYPES:
+    if not (is_quantized(a) or is_quantized(b)):
         return Computation((output,), lambda x, y: jnp.clip(plain(x, y), *_whole_bounds(function)), batched=batched)
     a_quant, b_quant, out_quant = single_quant("a", a), single_quant("b", b), single_quant("the output", output)
 
@@ -199,9 +232,10 @@ _define_comparison("less_equal", "<=")
 def _comparison(
     compare: Callable[[jax.Array, jax.Array], jax.Array], context: Context, a: TensorInfo, b: TensorInfo
 ) -> Computation:
-    """As in LiteRT, quantized values are compared as real numbers rounded to 256ths."""
+    """As in LiteRT, quantized values are compared as real numbers rounded to 256ths, but int16 is ordered as stored."""
     output = broadcast_output(context, a, b, np.bool_)
-    if a.quant is None and b.quant is None:
+    scaled_types = QUANTIZED_TYPES if compare in (jnp.equal, jnp.not_equal) else EIGHT_BIT_TYPES
+    if (a.quant is None and b.quant is None) or a.dtype not in scaled_types:
         return Computation((output,), compare, batched=a.shape == b.shape)
     quants = single_quant("a", a), single_quant("b", b)
 

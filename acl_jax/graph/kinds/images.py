@@ -13,7 +13,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import integers, require_type, single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import resize
-from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES, QUANTIZED_TYPES
 
 
 def image_layout(x: TensorInfo) -> str:
@@ -29,7 +29,7 @@ def resize_bilinear(
 ) -> Computation:
     """Interpolate x [N, H, W, C] to [N, *size, C]."""
     require(not (align_corners and half_pixel_centers), "align_corners and half_pixel_centers exclude each other")
-    require_type("x", x, FLOAT_TYPES + EIGHT_BIT_TYPES)
+    require_type("x", x, FLOAT_TYPES + QUANTIZED_TYPES)
     as_xnnpack = context.rounding.name == "xnnpack" and x.dtype in EIGHT_BIT_TYPES
     function = resize.resize_bilinear_as_xnnpack if as_xnnpack else resize.resize_bilinear
     return _resize(function, context, x, size, align_corners, half_pixel_centers)

@@ -15,10 +15,10 @@ from acl_jax.core.errors import flag, require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.target import Target
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.checks import single_quant
+from acl_jax.graph.checks import is_quantized, single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.ops import functions
-from acl_jax.ops.layer import EIGHT_BIT_TYPES, WeightedLayer
+from acl_jax.ops.layer import WeightedLayer
 from acl_jax.ops.plan import Plan, select
 from acl_jax.ops.pooling import Pooling
 from acl_jax.ops.stages import describe
@@ -107,7 +107,7 @@ def pool2d(
         plan = replace(plan, layer=replace(plan.layer, padding_was_input=True))
     output, bounds = context.output(plan.output), as_activation(activation).bounds
     require(bounds, f"a pool's activation must be a ReLU, got {activation!r}")
-    quant = single_quant("the output", output) if activation is not None and output.dtype in EIGHT_BIT_TYPES else None
+    quant = single_quant("the output", output) if activation is not None and is_quantized(output) else None
 
     def run(x: jax.Array) -> jax.Array:
         pooled = plan.apply(x)
@@ -115,13 +115,13 @@ def pool2d(
             return pooled
         if quant:
             return pooled.clip(*clamp_range(bounds, quant, output.dtype))
-        return as_activation(activation)(pooled)
+        return as_activation(activation)(pooled).astype(output.dtype)
 
     return Computation((output,), run, batched=True, plan=plan)
 
 
 def bias_quant(x: Quantization, w: Quantization, channels: int) -> Quantization:
-    """The quantization of a layer's int32 bias."""
+    """The quantization of a layer's integer bias."""
     scales = np.maximum(x.scales * w.scales, np.finfo(np.float32).tiny)
     return Quantization(np.resize(scales, channels), axis=0)
 

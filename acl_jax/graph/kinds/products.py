@@ -10,14 +10,15 @@ from jax import lax
 from acl_jax.core.activation import ActivationLike
 from acl_jax.core.errors import flag, is_integer, one_of, require
 from acl_jax.core.geometry import Span
+from acl_jax.core.primitives import wide
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.checks import broadcast_shape, integers, require_real, require_type, single_quant
+from acl_jax.graph.checks import INT16, broadcast_shape, integers, require_real, require_type, single_quant
 from acl_jax.graph.kinds.layers import conv2d
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale
-from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
+from acl_jax.ops.layer import FLOAT_TYPES
 from acl_jax.quant.fixed_point import scale_by
-from acl_jax.quant.rounding import clamp_range
+from acl_jax.quant.rounding import Arithmetic, OutputStage, clamp_range
 
 
 @op(scales=Scales.OWN, takes_out_quant=True)
@@ -34,8 +35,8 @@ def matmul(
 
     With `accumulators`, int8 operands give int32 sums of their stored values: as in LiteRT, zero points stay in.
     """
-    require_real("a", a)
-    require_type("b", b, (a.dtype,))
+    require_real("a", a, or_else=INT16)
+    require_type("b", b, (a.dtype, np.int8) if a.dtype == np.int16 else (a.dtype,))
     require(min(a.ndim, b.ndim) >= 2, f"a and b must have at least 2 axes, got shapes {a.shape} and {b.shape}")
     flips = flag("transpose_a", transpose_a), flag("transpose_b", transpose_b)
     (rows, depth), (b_depth, cols) = (
@@ -51,7 +52,7 @@ def matmul(
     def computation(output: TensorInfo, run: Callable[..., rescale.Integers]) -> Computation:
         return Computation((output,), run, multiply_accumulates=output.size * depth)
 
-    if a.dtype not in EIGHT_BIT_TYPES:
+    if a.dtype in FLOAT_TYPES:
         return computation(context.output(a, shape), product)
     if flag("accumulators", accumulators):  # LiteRT leaves the zero points in.
         require_type("a", a, (np.dtype(np.int8),))
@@ -59,13 +60,21 @@ def matmul(
     output = context.output(a, shape)
     a_quant, b_quant, after = single_quant("a", a), single_quant("b", b), single_quant("the output", output)
 
+    ratio = context.rounding.quotient([a_quant.scale, b_quant.scale], [1]) / after.scale
+    clamp = clamp_range(None, after, a.dtype)
+
     def run(x: jax.Array, y: jax.Array) -> rescale.Integers:
         total = product(rescale.centred(x, a_quant), rescale.centred(y, b_quant))
-        ratio = context.rounding.quotient([a_quant.scale, b_quant.scale], [1]) / after.scale
-        steps = scale_by(total, ratio, twice=context.rounding.twice)
-        return rescale.stored(steps, after, clamp_range(None, after, a.dtype), a.dtype)
+        return rescale.stored(scale_by(total, ratio, twice=context.rounding.twice), after, clamp, a.dtype)
 
-    return computation(output, run)
+    @wide
+    def run_int16(x: jax.Array, y: jax.Array) -> jax.Array:
+        # A GPU has no product of int64 matrices, and these sums are whole numbers that float64 holds.
+        total = product(rescale.centred(x, a_quant).astype(np.float64), rescale.centred(y, b_quant).astype(np.float64))
+        stage = OutputStage(np.array(ratio), Arithmetic.FIXED_SHORT, after.zero_point, clamp, a.dtype)
+        return stage(total.astype(np.int64))
+
+    return computation(output, run_int16 if a.dtype == np.int16 else run)
 
 
 @op(clamps_floats=True)

@@ -14,7 +14,15 @@ from acl_jax.core.errors import Axes, axis_index, flag, require
 from acl_jax.core.primitives import wide
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.checks import INDEX_TYPES, distinct_axes, require_real, require_type, single_quant
+from acl_jax.graph.checks import (
+    INDEX_TYPES,
+    INT16,
+    distinct_axes,
+    is_quantized,
+    require_real,
+    require_type,
+    single_quant,
+)
 from acl_jax.graph.opdef import Computation, Context, Scales, op, without_nan
 from acl_jax.kernels import rescale, xnnpack
 from acl_jax.kernels.rescale import Integers
@@ -43,6 +51,10 @@ class _Reduction:
         shape = [1 if axis in self.axes else size for axis, size in sizes if self.keepdims or axis not in self.axes]
         return self.context.output(self.x, shape)
 
+    @property
+    def as_xnnpack(self) -> bool:
+        return self.context.rounding.name == "xnnpack" and self.x.dtype in EIGHT_BIT_TYPES
+
     def total(self, array: Integers) -> Integers:
         return array.sum(self.axes, dtype=array.dtype, keepdims=self.keepdims)
 
@@ -53,8 +65,8 @@ class _Reduction:
         self, plain: _Function, quantized: Callable[[Integers, Quantization, Quantization], Integers]
     ) -> Computation:
         """`quantized` takes the input's steps, its quantization and the output's, and gives the output's steps."""
-        require_real("x", self.x, or_else=INDEX_TYPES)
-        if self.x.dtype not in EIGHT_BIT_TYPES:
+        require_real("x", self.x, or_else=INDEX_TYPES + INT16)
+        if not is_quantized(self.x):
             return self.computation(plain)
         before, after = single_quant("x", self.x), single_quant("the output", self.output)
 
@@ -74,7 +86,7 @@ def _reduction(context: Context, x: TensorInfo, axes: object, keepdims: object) 
 
 @op(scales=Scales.OWN, takes_out_quant=True)
 def mean(context: Context, x: TensorInfo, axes: Axes, *, keepdims: bool = False) -> Computation:
-    """The mean along `axes`. int32 and int64 round towards zero, as in C."""
+    """The mean along `axes`. Plain integers round towards zero, as in C."""
     over = _reduction(context, x, axes, keepdims)
 
     @wide
@@ -82,11 +94,11 @@ def mean(context: Context, x: TensorInfo, axes: Axes, *, keepdims: bool = False)
         return lax.div(over.total(array.astype(np.int64)), np.int64(over.count)).astype(array.dtype)
 
     def plain(array: jax.Array) -> jax.Array:
-        return whole(jnp.asarray(array)) if x.dtype in INDEX_TYPES else array.mean(over.axes, keepdims=keepdims)
+        return whole(jnp.asarray(array)) if x.dtype.kind == "i" else array.mean(over.axes, keepdims=keepdims)
 
     def quantized(steps: Integers, before: Quantization, after: Quantization) -> Integers:
         total = over.total(steps)
-        if context.rounding.name == "xnnpack":
+        if over.as_xnnpack:
             return xnnpack.sum_steps(total, over.count, before, after, divisor=over.count)
         return rescale.mean_steps(total, over.count, before.scale / after.scale, twice=context.rounding.twice)
 
@@ -99,7 +111,7 @@ def sum_(context: Context, x: TensorInfo, axes: Axes, *, keepdims: bool = False)
     over = _reduction(context, x, axes, keepdims)
 
     def quantized(steps: Integers, before: Quantization, after: Quantization) -> Integers:
-        if context.rounding.name == "xnnpack":
+        if over.as_xnnpack:
             return xnnpack.sum_steps(over.total(steps), over.count, before, after, divisor=1)
         return scale_by(over.total(steps), before.scale / after.scale, twice=context.rounding.twice)
 

@@ -30,7 +30,7 @@ from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.dense import FullyConnected
 from acl_jax.ops.layer import Method, Recipe, Run, Step, WeightedLayer
 from acl_jax.ops.methods.native_gpu import NATIVE_GPU
-from acl_jax.ops.methods.plain import plain_method
+from acl_jax.ops.methods.plain import plain_recipe
 from acl_jax.ops.transposed import TransposedConvolution
 
 UNBOUNDED = (-math.inf, math.inf)
@@ -51,6 +51,7 @@ class NativeLayer:
     layer: WeightedLayer
     target: Target
     limits: tuple[float, float] = UNBOUNDED  # That float results are held within.
+    sums_fit: bool = False  # Whether 64-bit sums are known to fit in int32. The packed weights are the same either way.
 
     @cached_property
     def whole(self) -> WeightedLayer:
@@ -81,7 +82,7 @@ class NativeLayer:
             geometries = [_phase_geometry(phase, (height, width), size) for phase in self.phases]
         else:
             geometries = [whole.geometry if isinstance(whole, Convolution) else Geometry((1, 1), (1, 1))]
-        is_depthwise = groups == channels > 1 and whole.output_channels < _LEAST_PRODUCT_MULTIPLIER * channels
+        is_depthwise = _runs_as_depthwise(whole)
         kind = partial(
             Depthwise if is_depthwise else Dense,
             isa=ISAS[str(self.target.isa)],
@@ -90,7 +91,7 @@ class NativeLayer:
             groups=whole.output_channels if is_depthwise else groups,
             dtype=whole.x.dtype,
             zero_point=int(whole.x.zero_point),
-            has_byte_weights=whole.is_integer and not np.any(whole.signed_zero_points[1]),
+            has_byte_weights=_has_byte_weights(whole),
             stage=self._stage(),
         )
         return [kind(geometry=geometry) for geometry in geometries]
@@ -103,7 +104,7 @@ class NativeLayer:
 
     def _stage(self) -> Stage:
         if stage := self.whole.output_stage():
-            return Stage.of(stage)
+            return Stage.of(stage, wide_sums=self.whole.has_wide_sums and not self.sums_fit)
         low, high = np.clip(self.whole.activation.bounds or UNBOUNDED, *self.limits)
         return Stage.unscaled(self.whole.output.dtype, (low, high))
 
@@ -118,6 +119,8 @@ class NativeLayer:
         ]
         if bias is None:
             bias = centred.__array_namespace__().zeros(whole.output_channels, dtype=whole.accumulator_type)
+        if whole.x.dtype == np.int16:
+            bias = whole.bias_words(bias)
         pairs = zip(self.parts, kernels or [centred], strict=True)
         return tuple(array for part, kernel in pairs for array in part.pack(kernel, bias - _offset(part, kernel)))
 
@@ -138,7 +141,7 @@ class NativeLayer:
         if whole.w.quant:
             w = w + whole.w.quant.broadcast(w.ndim)[1]
         layer = layer.applied_to(x)
-        recipe = plain_method(layer).recipe(layer, Target(self.target.platform))
+        recipe = plain_recipe(layer, Target(self.target.platform))
         return recipe.on_array(x, recipe.pack(w.astype(whole.w.dtype), bias), layer.output)
 
     def describe(self, plan: Planner, x: Address, out: Address, packed: Sequence[Address]) -> None:
@@ -196,6 +199,25 @@ class NativeLayer:
         return result if self.layer.activation.bounds else self.layer.activate(result)
 
 
+def _has_byte_weights(layer: WeightedLayer) -> bool:
+    return layer.is_integer and not np.any(layer.signed_zero_points[1])
+
+
+def _runs_as_depthwise(layer: WeightedLayer) -> bool:
+    if not isinstance(layer, Convolution):
+        return False
+    return layer.groups == layer.input_channels > 1 and layer.output_channels < _LEAST_PRODUCT_MULTIPLIER * layer.groups
+
+
+def sums_fit(layer: WeightedLayer, w: np.ndarray, bias: np.ndarray | None = None) -> bool:
+    """Whether no int16 values of x can take a sum of these weights past int32, as is so for most trained layers."""
+    if isinstance(layer, TransposedConvolution):
+        return sums_fit(layer.upsampled, layer.as_kernel(w), bias)
+    taps = tuple(axis for axis, letter in enumerate(layer.weights_layout) if letter != "O")
+    products = np.abs(layer.centred(w, layer.weights_layout)).sum(taps, dtype=np.float64) * 2**15
+    return bool((products + np.abs(0.0 if bias is None else bias.astype(np.float64)) < 2**31).all())
+
+
 def _offset(part: generated.Layer, w: Array) -> Array | int:
     """What the zero point of x adds to each sum."""
     return w.sum((0, 1, 2), dtype=np.int32) * np.int32(part.operand_zero_point) if part.operand_zero_point else 0
@@ -219,10 +241,22 @@ def _why_not(layer: WeightedLayer, target: Target) -> str | None:
         return "there are no generated kernels here; ACL_JAX_MAX_ISA may have turned them off"
     if layer.x.dtype == np.float64:
         return "it has no float64 kernels"
+    if layer.x.dtype == np.int16 and (reason := _why_not_int16(layer)):
+        return reason
     if isinstance(layer, TransposedConvolution) and math.prod(layer.upsampling) > _MOST_PHASES:
         return f"it needs the product of the strides to be at most {_MOST_PHASES}, got {layer.upsampling}"
     if isinstance(layer, Convolution | TransposedConvolution) and _is_mostly_padding(layer.geometry):
         return "its padded image would be mostly padding"
+    return None
+
+
+def _why_not_int16(layer: WeightedLayer) -> str | None:
+    whole = layer.upsampled if isinstance(layer, TransposedConvolution) else layer
+    if layer.w.dtype == np.int16 or layer.x.zero_point or layer.output.zero_point:
+        return "it needs an int16 layer to have 8-bit weights, and zero points of 0 for x and the output"
+    most = generated.safe_terms(_has_byte_weights(whole))
+    if layer.has_wide_sums and _runs_as_depthwise(whole) and whole.terms > most:
+        return f"it needs a depthwise int16 layer to have at most {most} taps, got {whole.terms}"
     return None
 
 
@@ -251,9 +285,9 @@ def _recipe(layer: WeightedLayer, target: Target) -> Recipe:
 
 def _widened(layer: WeightedLayer) -> WeightedLayer:
     """Half floats are computed as float32, and rounded once at the end."""
-    halves = {
-        name: info for name, info in vars(layer).items() if isinstance(info, TensorInfo) and info.dtype.itemsize == 2
-    }
+    if layer.is_integer or layer.x.dtype.itemsize != 2:
+        return layer
+    halves = {name: info for name, info in vars(layer).items() if isinstance(info, TensorInfo)}
     changes: dict[str, Any] = {name: replace(info, dtype=np.dtype(np.float32)) for name, info in halves.items()}
     return replace(layer, **changes)
 

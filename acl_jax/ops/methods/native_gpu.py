@@ -22,7 +22,7 @@ from acl_jax.core.primitives import by_platform
 from acl_jax.core.target import Target
 from acl_jax.ops.convolution import Convolution
 from acl_jax.ops.dense import FullyConnected
-from acl_jax.ops.layer import Method, Packed, Recipe, Step, WeightedLayer
+from acl_jax.ops.layer import EIGHT_BIT_TYPES, Method, Packed, Recipe, Step, WeightedLayer
 from acl_jax.ops.methods.plain import plain_method
 from acl_jax.quant.plane import Plane
 
@@ -116,7 +116,7 @@ def _why_not(layer: WeightedLayer, target: Target) -> str | None:
         return f"it needs platform 'gpu', got {target.platform!r}"
     if not isinstance(layer, Convolution | FullyConnected):
         return "it has no transposed layers on a GPU"
-    if not layer.is_integer:
+    if layer.x.dtype not in EIGHT_BIT_TYPES:
         return f"it needs int8 or uint8, got {layer.x.dtype}"
     if isinstance(layer, Convolution) and layer.groups > 1 and not layer.is_depthwise:
         return f"it needs groups=1 or groups={layer.input_channels}, got {layer.groups}"

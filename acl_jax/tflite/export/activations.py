@@ -48,7 +48,7 @@ def activate_stored(draft: Draft, x: Stored, function: Activation) -> Stored:
 
 def activation(site: Site, *, function: ActivationLike) -> Stored:
     (x,), output, applied = site.follow(), site.output, as_activation(function)
-    if applied.bounds in _CLAMPS:
+    if applied.bounds in _CLAMPS and (x.info.dtype, _CLAMPS[applied.bounds]) != (np.int16, "RELU_N1_TO_1"):
         return site.emit(_CLAMPS[applied.bounds], x)
     if not output.quant or (applied.bounds and output.quant == x.info.quant):
         return activate_stored(site.draft, x, applied)
@@ -56,14 +56,16 @@ def activation(site: Site, *, function: ActivationLike) -> Stored:
 
 
 def require_quant(output: TensorInfo, scale: float, code: str, zero_point: int = -128) -> None:
-    """Some of LiteRT's kernels have one quantization for their result. `zero_point` is int8's."""
+    """Some of LiteRT's kernels have one quantization for their result. `zero_point` is for a signed type."""
     if output.quant:
-        needed = _fixed_quant(output, scale, zero_point)
+        needed = (
+            Quantization(scale, zero_point) if output.dtype == np.int16 else _fixed_quant(output, scale, zero_point)
+        )
         require(output.quant == needed, f"LiteRT's {code} needs out_quant={needed}, got {output.quant}")
 
 
 def look_up(draft: Draft, x: Stored, table: np.ndarray, output: TensorInfo) -> Stored:
-    """Any function of an 8-bit value, exactly, at the price of operators that accelerators seldom have."""
+    """Any function of a stored value, exactly, at the price of operators that accelerators seldom have."""
     positions = TensorInfo(x.info.shape, np.int32)
     index = draft.emit("CAST", [x], positions)
     if least := np.iinfo(x.info.dtype).min:
@@ -76,8 +78,8 @@ def _fixed_quant(output: TensorInfo, scale: float, zero_point: int) -> Quantizat
 
 
 def table_of(kind: str, x: TensorInfo, output: TensorInfo, /, **options: object) -> np.ndarray:
-    """What an operator makes of each of the 256 values that x can hold."""
-    codes = TensorInfo((256, 1, 1, 1), x.dtype, quant=x.quant)
+    """What an operator makes of each of the values that x can hold."""
+    codes = TensorInfo((256**x.dtype.itemsize, 1, 1, 1), x.dtype, quant=x.quant)
     run = OPS[kind](Context(output.quant), codes, **options).run
     return tabulate(lambda values: run(values.reshape(codes.shape)).ravel(), x.dtype)
 
@@ -94,6 +96,12 @@ def _has_quantized_operator(function: Activation, x: TensorInfo, output: TensorI
     assert x.quant
     assert output.quant
     match _OPERATORS.get(function):
+        case _ if x.dtype == np.int16 and (x.zero_point or output.zero_point):
+            return False
+        case "LOGISTIC" | "TANH" if x.dtype == np.int16:
+            return output.quant == Quantization(2**-15)
+        case name if name and x.dtype == np.int16:
+            return name in ("ABS", "GELU")
         case "LOGISTIC":
             return output.quant == _fixed_quant(output, 1 / 256, -128)
         case "TANH":

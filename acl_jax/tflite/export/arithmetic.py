@@ -16,12 +16,16 @@ def one_to_one(site: Site, **options: Any) -> Stored:
     """The operator of the format's table, with the node's options where the table says that they go."""
     op, entry = site.node.op, OPERATORS[site.code]
     operands = site.follow() if op.elementwise else list(map(site.operand, range(len(site.node.inputs))))
-    if op.elementwise and not op.converts and len(operands) == 1 and operands[0].info.quant:
+    x = operands[0].info
+    is_built_in = x.dtype == np.int16 and op.name in ("abs", "exp", "log", "neg")
+    if op.elementwise and not op.converts and len(operands) == 1 and x.quant and not is_built_in:
         # LiteRT has few 8-bit kernels for such functions, and those stop at a value outside their domain.
         return look_up(site.draft, operands[0], table_of(op.name, site.info(), site.output, **options), site.output)
     options = {name: option.default for name, option in op.options.items()} | options
     inputs = [*operands, *(site.draft.integers(options[name]) for name in entry.inputs)]
     fields = {stored_as: options[name] for name, stored_as in entry.fields.items()}
+    if site.code in ("ADD", "SUB") and x.dtype == np.int16:
+        fields["pot_scale_int16"] = options.get("by_shifts", False)
     if "activation" in options:
         return emit_activated(site, site.code, *inputs, activation=options["activation"], **fields)
     return site.emit(site.code, *inputs, **fields)

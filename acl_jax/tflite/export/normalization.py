@@ -12,8 +12,10 @@ from acl_jax.tflite.export.draft import Stored
 from acl_jax.tflite.export.site import Site
 
 
-def softmax(site: Site, *, beta: float = 1.0) -> Stored:
-    require_quant(site.output, 1 / 256, "SOFTMAX")
+def softmax(site: Site, *, beta: float = 1.0, **_: object) -> Stored:
+    levels = 256**site.output.dtype.itemsize
+    scale, zero_point = (2**-15, 0) if site.info().dtype == np.int16 else (1 / levels, -levels // 2)
+    require_quant(site.output, scale, "SOFTMAX", zero_point)
     return site.emit("SOFTMAX", _rows(site), beta=beta)
 
 

@@ -15,11 +15,22 @@ _INT8_CAME_WITH_2 = """ABS ADD ARG_MAX ARG_MIN AVERAGE_POOL_2D BATCH_MATMUL BATC
     REDUCE_PROD RELU RELU6 RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR RSQRT SLICE SOFTMAX SPACE_TO_BATCH_ND SPACE_TO_DEPTH
     SPLIT_V SQRT SQUARED_DIFFERENCE STRIDED_SLICE SUB SUM TANH TRANSPOSE TRANSPOSE_CONV UNPACK"""
 
+_INT16_CAME_WITH_3 = """ABS ADD AVERAGE_POOL_2D BATCH_MATMUL BROADCAST_TO CONCATENATION DEQUANTIZE FLOOR_DIV GATHER_ND
+    GELU GREATER_EQUAL LESS LOGISTIC MAX_POOL_2D MEAN MIRROR_PAD PACK PAD PADV2 REDUCE_MAX REDUCE_MIN RELU RELU6 RSQRT
+    SOFTMAX TANH"""
+_INT16_CAME_WITH_4 = """BATCH_TO_SPACE_ND CONV_2D GATHER MAXIMUM MINIMUM MUL NOT_EQUAL RESIZE_BILINEAR
+    RESIZE_NEAREST_NEIGHBOR SLICE SPACE_TO_BATCH_ND UNPACK"""
+
 # The version that brought each type, where it was not the first.
 _BY_TYPE = {
     "int8": dict.fromkeys(_INT8_CAME_WITH_2.split(), 2)
     | dict.fromkeys(("BROADCAST_TO", "CAST", "CONV_2D", "DEPTHWISE_CONV_2D", "FLOOR_DIV", "REVERSE_V2", "TILE"), 3)
     | {"FULLY_CONNECTED": 4},
+    "int16": dict.fromkeys(("EXP", "LEAKY_RELU", "LOG", "REDUCE_PROD", "SQRT", "SUM"), 2)
+    | dict.fromkeys(_INT16_CAME_WITH_3.split(), 3)
+    | dict.fromkeys(_INT16_CAME_WITH_4.split(), 4)
+    | dict.fromkeys(("DEPTHWISE_CONV_2D", "EQUAL", "SUB", "TRANSPOSE"), 5)
+    | {"FULLY_CONNECTED": 7},
     "uint8": dict.fromkeys(("ABS", "GELU", "RELU", "UNPACK"), 2),
     "bool": dict.fromkeys(("ARG_MAX", "ARG_MIN", "GATHER", "STRIDED_SLICE", "TRANSPOSE", "UNPACK"), 3)
     | {"GATHER_ND": 5, "PAD": 5, "PADV2": 5, "REVERSE_V2": 2},
@@ -46,13 +57,16 @@ def _features(
     """{version: whether the operator uses what it brought}."""
     x, second = inputs[0], inputs[:2][-1]
     broadcasts_over_4_axes = x.shape != second.shape and output.ndim > 4
+    names_bias_type = options.get("quantized_bias_type")
     match code:
+        case "ABS" | "ADD" | "MUL" if x.dtype == np.int16 and not x.quant:
+            return {{"ABS": 4, "ADD": 5, "MUL": 7}[code]: True}
         case "BATCH_TO_SPACE_ND" | "SPACE_TO_BATCH_ND":
             return {3: x.ndim != 4}
         case "BROADCAST_TO":  # Version 1 was withdrawn.
             return {2: True}
         case "CONV_2D":
-            return {6: x.shape[-1] != second.shape[-1]}
+            return {6: x.shape[-1] != second.shape[-1], 8: names_bias_type}
         case "DEPTHWISE_CONV_2D":
             return {2: any(options.get(f"dilation_{axis}_factor", 1) != 1 for axis in "hw")}
         case "DEQUANTIZE":
@@ -60,7 +74,7 @@ def _features(
         case "DIV":
             return {2: broadcasts_over_4_axes}
         case "FULLY_CONNECTED":
-            return {5: options.get("keep_num_dims"), 6: len(inputs) == 2}
+            return {5: options.get("keep_num_dims"), 6: len(inputs) == 2, 11: names_bias_type}
         case "GATHER":
             return {5: options.get("batch_dims")}
         case "MAXIMUM" | "MINIMUM" | "SUB":
@@ -70,7 +84,7 @@ def _features(
         case "PAD" | "PADV2":
             return {4: x.ndim > 4}
         case "QUANTIZE":
-            return {3: _is_per_channel(output)}
+            return {2: output.dtype == np.int16, 3: _is_per_channel(output)}
         case "RESIZE_BILINEAR":
             return {3: options.get("half_pixel_centers")}
         case "RESIZE_NEAREST_NEIGHBOR":
@@ -84,7 +98,7 @@ def _features(
         case "TRANSPOSE":
             return {4: x.ndim > 4, 6: x.ndim > 5}
         case "TRANSPOSE_CONV":
-            return {3: len(inputs) == 4, 4: options.get("fused_activation_function")}
+            return {3: len(inputs) == 4, 4: options.get("fused_activation_function"), 5: names_bias_type}
     return {}
 
 

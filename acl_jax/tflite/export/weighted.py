@@ -27,7 +27,8 @@ def conv2d(site: Site, **_: object) -> Stored:
         x, padding = pad_image(site.draft, x, geometry.padding), "VALID"
     options = sliding_options(geometry, padding)
     options["dilation_h_factor"], options["dilation_w_factor"] = geometry.dilation
-    if layer.name == "depthwise_conv2d" or (layer.is_depthwise and layer.groups > 1):
+    needs_narrow_sums = layer.x.dtype == np.int16 and not layer.has_wide_sums  # DEPTHWISE_CONV_2D has none.
+    if layer.name == "depthwise_conv2d" or (layer.is_depthwise and layer.groups > 1 and not needs_narrow_sums):
         options["depth_multiplier"] = layer.output_channels // layer.groups
         return _weighted(site, "DEPTHWISE_CONV_2D", x, "IHWO", options)
     return _weighted(site, "CONV_2D", x, "OHWI", options)
@@ -41,8 +42,8 @@ def fully_connected(site: Site, *, keepdims: bool = False, **_: object) -> Store
 def conv2d_transpose(site: Site, **_: object) -> Stored:
     layer, draft = site.layer, site.draft
     site.order = layouts.permutation(layer.layout, layouts.NHWC)
-    output, dtype = site.output, _common_type(layer)
-    x, w = draft.retyped(site.operand(), dtype), _transposed_weights(site, dtype)
+    output, (dtype, w_type) = site.output, _types(layer)
+    x, w = draft.retyped(site.operand(), dtype), _transposed_weights(site, w_type)
     batch, height, width, channels = output.shape
     crops = [span.reach - 1 - span.before for span in layer.geometry.spans]
     rows, cols = layer.geometry.spans
@@ -55,7 +56,7 @@ def conv2d_transpose(site: Site, **_: object) -> Stored:
         size = max(rows.size + rows.reach - 1, crops[0] + height), max(cols.size + cols.reach - 1, crops[1] + width)
     whole, fused = replace(output, shape=(batch, *size, channels)), fused_number(layer.activation)
     inputs = [draft.integers(whole.shape), w, x, _bias(site, x.info, w.info, channels)]
-    options = sliding_options(forward, padding) | {FUSED_OPTION: fused}
+    options = sliding_options(forward, padding) | {FUSED_OPTION: fused} | _bias_option(layer)
     y = draft.retyped(draft.emit("TRANSPOSE_CONV", inputs, with_type(whole, dtype), **options), output.dtype)
     if whole != output:
         y = site.emit("SLICE", y, draft.integers((0, *crops, 0)), draft.integers(output.shape))
@@ -97,12 +98,28 @@ def conv3d(
 
 def _weighted(site: Site, code: str, x: Stored, weights_layout: str, options: dict[str, object]) -> Stored:
     layer, draft, output = site.layer, site.draft, site.output
-    dtype, fused = _common_type(layer), fused_number(layer.activation)
-    x, w = draft.retyped(x, dtype), _weights(site, layouts.permutation(layer.weights_layout, weights_layout), dtype)
+    (dtype, w_type), fused = _types(layer), fused_number(layer.activation)
+    x, w = draft.retyped(x, dtype), _weights(site, layouts.permutation(layer.weights_layout, weights_layout), w_type)
     inputs = [x, w, _bias(site, x.info, w.info, layer.output_channels)]
-    y = draft.emit(code, inputs, with_type(output, dtype), **options, **{FUSED_OPTION: fused})
+    y = draft.emit(code, inputs, with_type(output, dtype), **options, **{FUSED_OPTION: fused}, **_bias_option(layer))
     y = draft.retyped(y, output.dtype)
     return y if fused else activate_stored(draft, y, layer.activation)
+
+
+def _types(layer: WeightedLayer) -> tuple[np.dtype, np.dtype]:
+    """Those of x and of w in the file."""
+    if layer.x.dtype != np.int16:
+        return (_common_type(layer),) * 2
+    require(not np.any(layer.signed_zero_points[1]), "the weights of an int16 layer must be symmetric")
+    is_wide = layer.w.dtype == np.int16
+    require(not is_wide or layer.name == "fully_connected", "LiteRT has int16 weights only in a fully connected layer")
+    return layer.x.dtype, np.dtype(np.int16 if is_wide else np.int8)
+
+
+def _bias_option(layer: WeightedLayer) -> dict[str, object]:
+    """LiteRT reads the bias of an int16 layer as int64 unless it is told."""
+    is_narrow = layer.x.dtype == np.int16 and not layer.has_wide_sums
+    return {"quantized_bias_type": enum_numbers("TensorType")["INT32"]} if is_narrow else {}
 
 
 def _common_type(layer: WeightedLayer) -> np.dtype:
@@ -132,13 +149,16 @@ def _constant_weights(draft: Draft, value: np.ndarray, info: TensorInfo, order: 
 
 def _bias(site: Site, x: TensorInfo, w: TensorInfo, channels: int) -> Stored:
     """LiteRT's convolutions need a bias, and check an integer one's scale."""
-    quant = None
+    quant, dtype = None, x.dtype
     if x.quant and w.quant:
+        dtype = np.dtype(np.int64 if site.layer.has_wide_sums else np.int32)
         scales = np.maximum(x.quant.scales * w.quant.scales, np.finfo(np.float32).tiny)  # For a dead filter.
         quant = Quantization(scales, axis=0)
     if not site.has(2):
-        return site.draft.constant(np.zeros(channels, np.int32 if quant else x.dtype), quant)
+        return site.draft.constant(np.zeros(channels, dtype), quant)
     if (value := site.value(2)) is not None:
-        return site.draft.constant(value, quant, site.info(2).name)
+        return site.draft.constant(value.astype(dtype), quant, site.info(2).name)
     bias = site.operand(2, (0,))
+    if bias.info.dtype != dtype:
+        bias = site.draft.emit("CAST", [bias], TensorInfo(bias.info.shape, dtype))
     return site.draft.relabel(bias, replace(bias.info, quant=quant)) if quant else bias

@@ -1,9 +1,14 @@
-"""Translations of the operators that have weights or a sliding window."""
+"""Translations of the operators that have weights or a sliding window, or a kernel for each of several types."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from acl_jax.core.activation import Activation
 from acl_jax.core.errors import UnsupportedError, require
+from acl_jax.core.quantization import Quantization
+from acl_jax.quant.interpolation import power_of_two
 from acl_jax.tflite.operators.operator import Operator, Translation
 
 
@@ -41,6 +46,32 @@ def fully_connected(op: Operator) -> Translation:
 def matmul(op: Operator) -> Translation:
     options = op.node(accumulators=op.output_type != op.info(0).dtype).options
     return Translation([op.input(0), op.weights_for(0)], options)
+
+
+def sum_or_difference(op: Operator) -> Translation:
+    """LiteRT has a kernel that only shifts, for int16 operands whose scales are powers of 2, and rounds its own way."""
+    infos = op.info(0), op.info(1), op.output_info
+    *powers, last = (
+        power_of_two(info.quant.scale) if info.dtype == np.int16 and info.quant and info.quant.axis is None else None
+        for info in infos
+    )
+    by_shifts = op.option("pot_scale_int16", True) and last in powers
+    by_shifts = by_shifts and last is not None and all(each is not None and 0 <= last - each < 32 for each in powers)
+    return op.node(activation=op.activation, **({"by_shifts": True} if by_shifts else {}))
+
+
+def quantize(op: Operator) -> Translation:
+    """Only here does the scale of an int32 tensor count."""
+    for index in (op.input(0), op.record.outputs[0]):
+        info, stored = op.tensors.infos[index], op.tensors.record.tensors[index].quantization
+        if info.dtype == np.int32 and stored and stored.scale.size == 1:
+            quant = Quantization(stored.scale[0], stored.zero_point if stored.zero_point.size else 0)
+            op.tensors.infos[index] = replace(info, quant=quant)
+    return op.node(dtype=op.output_type)
+
+
+def softmax(op: Operator) -> Translation:
+    return op.node(**({"dtype": op.output_type} if op.output_type != op.info(0).dtype else {}))
 
 
 def pool(op: Operator, kind: str) -> Translation:

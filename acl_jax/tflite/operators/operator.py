@@ -31,6 +31,7 @@ class Translation(NamedTuple):
 
     inputs: Sequence[int | None]
     options: Mapping[str, object]
+    kind: str | None = None  # If it is not the entry's.
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Operator:
         """A node that reads x, the weights at position 1, and the bias if there is one."""
         inputs, w = [self.input(x), self.weights_for(x)], self.info(1)
         # LiteRT's int8 kernels take the weights' zero point to be 0, except the fully connected one with one scale.
-        has_offset = self.info(x).dtype == w.dtype == np.int8 and w.quant and w.quant.zero_points.any()
+        has_offset = self.info(x).dtype.kind == w.dtype.kind == "i" and w.quant and w.quant.zero_points.any()
         if has_offset and w.quant and (self.entry.kind != "fully_connected" or w.quant.axis is not None):
             inputs[1] = self.tensors.symmetric(self._known(1))
         if self.has(bias):
@@ -122,8 +123,12 @@ class Operator:
         require(len(self.record.outputs) == count, f"it gives {count} outputs, not {len(self.record.outputs)}")
 
     @property
+    def output_info(self) -> TensorInfo:
+        return self.tensors.infos[self.record.outputs[0]]
+
+    @property
     def output_type(self) -> np.dtype:
-        return self.tensors.infos[self.record.outputs[0]].dtype
+        return self.output_info.dtype
 
     def option(self, name: str, default: Any = 0) -> Any:
         return self.record.options.get(name, default)
