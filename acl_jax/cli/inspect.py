@@ -1,10 +1,13 @@
 """`acl-jax inspect`: what is in a model, and what the optimiser and the backends make of it."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from acl_jax.cli import options
 from acl_jax.cli.printing import print_json, print_table, say
+from acl_jax.cli.targets import DEVICES_HELP, MICRO, show_target, target_report
 from acl_jax.core.display import plain
 
 if TYPE_CHECKING:
@@ -20,13 +23,24 @@ def command(
     model_path: options.ModelPath,
     rounding: options.Rounding = None,
     backends: options.Backends = None,
+    target: Annotated[
+        str | None,
+        typer.Option("--target", metavar="CPU", help=f"Add the flash and RAM needed by {MICRO}, or on {DEVICES_HELP}."),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """List a model's layers and costs, what was folded or fused, and what each backend refused.
 
     Nothing is run. With --backends neon,reference it shows what Arm NN would make of the model on an Arm CPU.
     """
-    report = _report(options.load_model(model_path, rounding, backends))
+    from acl_jax.codegen.devices import DEVICE_NAMES
+    from acl_jax.core.errors import one_of
+
+    if target is not None:
+        with options.as_usage_error():
+            one_of("--target", target, (*DEVICE_NAMES, MICRO))
+    model = options.load_model(model_path, rounding, backends)
+    report = _report(model) | ({"target": target_report(model, target)} if target else {})
     if as_json:
         print_json({"model": model_path, **report})
         return
@@ -34,6 +48,9 @@ def command(
     for show in (_show_ends, _show_layers, _show_totals, _show_rewrites, _show_refusals):
         say("")
         show(report)
+    if target:
+        say("")
+        show_target(report["target"])
 
 
 def _report(model: "Model") -> Report:

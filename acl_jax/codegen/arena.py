@@ -57,13 +57,13 @@ def plan_arena(plan: Planner, alignment: int) -> Arena:
         for phase in range(item.first, item.last + 1):
             loads[phase] += item.size
     peak = max(loads, default=0)
-    trials = (_placed(sorted(items, key=order), ceiling) for order in _ORDERS for ceiling in (0, peak))
-    starts = min(trials, key=_end)
+    trials = (placed(sorted(items, key=order), ceiling) for order in _ORDERS for ceiling in (0, peak))
+    starts = min(trials, key=end_of)
     fullest = loads.index(peak) if peak else None
-    return Arena({buffer: starts[item] for buffer, item in by_buffer.items()}, _end(starts), fullest)
+    return Arena({buffer: starts[item] for buffer, item in by_buffer.items()}, end_of(starts), fullest)
 
 
-def _placed(items: Sequence[Lifetime], ceiling: int) -> dict[Lifetime, int]:
+def placed(items: Sequence[Lifetime], ceiling: int = 0) -> dict[Lifetime, int]:
     """Each takes the lowest gap. One that cannot lie on the floor hangs from the ceiling, if it can.
 
     So the tensors of a chain of layers take the two ends in turn, and leave their free space in one piece.
@@ -82,5 +82,5 @@ def _placed(items: Sequence[Lifetime], ceiling: int) -> dict[Lifetime, int]:
     return starts
 
 
-def _end(starts: Mapping[Lifetime, int]) -> int:
+def end_of(starts: Mapping[Lifetime, int]) -> int:
     return max((start + item.size for item, start in starts.items()), default=0)

@@ -1,6 +1,6 @@
 """A model as an object file for a device: the schedule of a call from Python, with one sample and one thread."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from acl_jax.codegen.schedule import Address, Buffer, Memory, Planner
 from acl_jax.core.errors import UnsupportedError
 from acl_jax.core.target import Target
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.ir import Graph, Node
+from acl_jax.graph.ir import Node
 from acl_jax.model.compiled import CompiledModule
 from acl_jax.model.program import Program
 
@@ -38,15 +38,22 @@ def device_program(compiled: CompiledModule, device: Device) -> Program:
     return Program(graph, rounding, Target("cpu", device.isa.name))
 
 
-def refused_nodes(program: Program) -> list[Node]:
-    return [node for position, node in enumerate(program.graph.nodes) if position not in program.forms]
+def refused_nodes(program: Program) -> dict[Node, str]:
+    """Those that have no generated kernels, each with its kind and types, since other types may have them."""
+    graph = program.graph
+
+    def case(node: Node) -> str:
+        types = ", ".join(dict.fromkeys(str(info.dtype) for info in graph.input_infos(node) if info))
+        return f"{node.kind} of {types}" if types else node.kind
+
+    return {node: case(node) for position, node in enumerate(graph.nodes) if position not in program.forms}
 
 
 def compile_for_device(compiled: CompiledModule, device: Device, name: str) -> DeviceModel:
     program = device_program(compiled, device)
     graph = program.graph
     if refused := refused_nodes(program):
-        raise UnsupportedError(_refusal(graph, refused, device))
+        raise UnsupportedError(_refusal(refused, device))
     inputs, outputs = (
         [Address(Buffer(Memory.ARGUMENT, size_of(info))) for info in infos]
         for infos in (compiled.inputs, compiled.outputs)
@@ -110,12 +117,10 @@ def _plan_reset(plan: Planner, state: Address, initial: np.ndarray) -> None:
     copy(plan, source, state, [Axis(values.size, values.itemsize * (not is_uniform), values.itemsize)], values.itemsize)
 
 
-def _refusal(graph: Graph, nodes: Sequence[Node], device: Device) -> str:
-    """The nodes by their kind and types, since a kind may have kernels for other types."""
+def _refusal(refused: Mapping[Node, str], device: Device) -> str:
     names: dict[str, list[str]] = {}
-    for node in nodes:
-        types = ", ".join(dict.fromkeys(str(info.dtype) for info in graph.input_infos(node) if info))
-        names.setdefault(f"{node.kind} of {types}" if types else node.kind, []).append(node.name)
+    for node, case in refused.items():
+        names.setdefault(case, []).append(node.name)
     lines = (
         f"\n  {case}: {', '.join(some[:_MOST_NAMES])}"
         + f" and {len(some) - _MOST_NAMES} more" * (len(some) > _MOST_NAMES)
