@@ -61,7 +61,8 @@ class GraphBuilder:
         self._constants: dict[int, np.ndarray] = {}
         self._nodes: dict[str, Node] = {}
         self._inputs: list[int] = []
-        self._state: list[tuple[int, int, np.ndarray]] = []  # Of called models: before, after, and at first.
+        self._initial: dict[int, np.ndarray] = {}  # Of each variable.
+        self._assigned: dict[int, int] = {}
         self._four_bit: set[int] = set()
 
     def input(self, info: TensorInfo) -> Value:
@@ -74,6 +75,34 @@ class GraphBuilder:
     def constant(self, array: Tensor | ArrayLike) -> Value:
         """A copy of an array or a `Tensor`, for several nodes to share."""
         return self._store(*_as_constant("array", array, like=None))
+
+    def variable(self, initial: Tensor | ArrayLike, *, name: str | None = None) -> Value:
+        """A part of the model's state: in each step, what `assign` gave it in the step before.
+
+        >>> g = GraphBuilder()
+        >>> total = g.variable(np.zeros(1, np.float32), name="total")
+        >>> y = g.assign(total, g.add(total, g.input(acl.TensorInfo((1,), np.float32))))
+        >>> model = acl.Model(g.build(y))
+        >>> jax.lax.scan(model.step, model.initial_state(), np.float32([[1], [2], [3]]))[1].tolist()
+        [[1.0], [3.0], [6.0]]
+        """
+        name = f"state_{len(self._initial)}" if name is None else name
+        is_new = all(self._tensors[tensor].name != name for tensor in self._initial)
+        require(isinstance(name, str) and name and is_new, f"name must be a string that is new, got {name!r}")
+        info, array = _as_constant("initial", initial, like=None)
+        value = self._declare(info, name)
+        self._initial[value.index] = array
+        return value
+
+    def assign(self, variable: Value, value: Value) -> Value:
+        """Make `value`, which is given back, the variable's in the next step."""
+        require(self._own("variable", variable).index in self._initial, "variable must come from the method variable")
+        require(
+            _meaning(self._own("value", value).info) == _meaning(variable.info),
+            f"value must be like the variable, {variable.info!r}; got {value.info!r}",
+        )
+        self._assigned[variable.index] = value.index
+        return value
 
     def call(self, model: "Graph | _HasGraph", *inputs: Value, name: str | None = None) -> Value | tuple[Value, ...]:
         """Put all of a `Model` into this graph, and give its output, or a tuple of them.
@@ -111,8 +140,8 @@ class GraphBuilder:
         nodes, indices = copied(graph, given, declare, f"{name}/")
         self._nodes |= {node.name: node for node in nodes}
         self._four_bit |= {indices[tensor] for tensor in graph.four_bit & indices.keys()}
-        ends = zip(graph.state_inputs, graph.state_outputs, graph.initial_state, strict=True)
-        self._state += [(indices[before], indices[after], initial) for before, after, initial in ends]
+        for before, after, initial in zip(graph.state_inputs, graph.state_outputs, graph.initial_state, strict=True):
+            self._initial[indices[before]], self._assigned[indices[before]] = initial, indices[after]
         outputs = tuple(Value(indices[tensor], self._tensors[indices[tensor]], self) for tensor in graph.own_outputs)
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -122,9 +151,9 @@ class GraphBuilder:
         require(self._inputs, "build needs at least one input; add one with input(TensorInfo(...))")
         indices = tuple(self._own("each output", output).index for output in outputs)
         nodes = tuple(self._nodes.values())
-        before, after, initial = zip(*self._state, strict=True) if self._state else ((), (), ())
-        inputs, tensors, constants = (*self._inputs, *before), dict(self._tensors), dict(self._constants)
-        return Graph(tensors, constants, nodes, inputs, (*indices, *after), initial, frozenset(self._four_bit))
+        ends = (*self._inputs, *self._initial), (*indices, *(self._assigned.get(each, each) for each in self._initial))
+        initial, four_bit = tuple(self._initial.values()), frozenset(self._four_bit)
+        return Graph(dict(self._tensors), dict(self._constants), nodes, *ends, initial, four_bit)
 
     if TYPE_CHECKING:  # The operators' methods.
 

@@ -212,6 +212,8 @@ class _Subgraph:
         self.allocation: Allocation | None = None
         self._arrays: dict[int, np.ndarray] = {}
         self._shapes = {index: tensor.shape for index, tensor in enumerate(self.record.tensors)}
+        # LiteRT renames these when it allocates them.
+        self._densified = {i for each in self.record.operators if each.code == "DENSIFY" for i in each.outputs}
         self._allocated = lru_cache(_MOST_SIZES)(self._allocate)
 
     def allocate(self) -> Allocation:
@@ -255,7 +257,8 @@ class _Subgraph:
         self._shapes[index], self.allocation, self._arrays = shape, None, {}
 
     def details(self, index: int) -> Details:
-        return tensor_details(self.record.tensors[index], index, self._shapes[index])
+        details = tensor_details(self.record.tensors[index], index, self._shapes[index])
+        return details | {"name": "Densify_output"} if self.allocation and index in self._densified else details
 
     def set(self, index: int, value: ArrayLike) -> None:
         array, value = self._arrays.get(index), np.asarray(value)

@@ -16,6 +16,7 @@ from acl_jax.tflite.export import EXPORTS
 from acl_jax.tflite.export.arithmetic import one_to_one
 from acl_jax.tflite.export.draft import Stored, type_name
 from acl_jax.tflite.export.site import Site, Storage, as_written, permuted
+from acl_jax.tflite.export.variables import Variables
 from acl_jax.tflite.records import DTYPES, ModelRecord, SignatureRecord
 from acl_jax.tflite.source import updated_source
 
@@ -43,12 +44,11 @@ class _Exporter:
 
     def record(self) -> ModelRecord:
         graph = self._graph
-        if graph.initial_state:
-            raise UnsupportedError("cannot save a model with state once its graph has been changed")
         for tensor in (*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs)):
             if type_name((info := graph.tensors[tensor]).dtype) not in DTYPES:
                 raise UnsupportedError(f"cannot save {info.name}: a file has no type {info.dtype}; use float32")
-        inputs = [self._declare(tensor) for tensor in graph.inputs]
+        inputs = [self._declare(tensor) for tensor in graph.own_inputs]
+        variables = Variables(self._storage)
         for node in graph.nodes:
             try:
                 self._export(node)
@@ -58,12 +58,14 @@ class _Exporter:
                     self._declare(tensor)
         try:
             outputs = self._outputs(inputs)
+            variables.assign()
         except ValidationError as error:
             self._problems.append(f"the outputs: {error}")
         if self._problems:
             raise UnsupportedError("cannot save " + "; ".join(self._problems))
 
         record = _with_four_bits(self._draft.record(inputs, outputs), self._four_bit)
+        record = variables.with_initializer(record)
         names = _distinct([record.tensors[index].name for index in record.inputs + record.outputs])
         named = tuple(zip(names, record.inputs + record.outputs, strict=True))
         signature = SignatureRecord("serving_default", named[: len(inputs)], named[len(inputs) :])
@@ -87,7 +89,7 @@ class _Exporter:
     def _outputs(self, inputs: list[Stored]) -> list[Stored]:
         """Each output is the result of an operator, and only one output, as delegates expect."""
         taken, outputs = {stored.index for stored in inputs}, []
-        for tensor in self._graph.outputs:
+        for tensor in self._graph.own_outputs:
             stored = self._storage.get(tensor)
             if stored.index in taken or self._draft.tensors[stored.index].buffer:
                 stored = self._draft.relabel(stored, stored.info)

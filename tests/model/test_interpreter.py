@@ -7,6 +7,8 @@ from ai_edge_litert import interpreter as litert
 import acl_jax as acl
 from tests.support import data, programs
 from tests.support.litert import assert_matches
+from tests.support.operator_draws import Draw
+from tests.support.operator_files import Case, File, result
 from tests.support.oracles import random_array
 from tests.support.programs import Program, file_of
 
@@ -134,9 +136,11 @@ def test_mistakes_raise_the_same_kinds_of_exception():
         yield kind_of_error(interpreter.invoke), kind_of_error(interpreter.allocate_tensors)
         del held
         interpreter.resize_tensor_input(0, [1, 5])
-        yield kind_of_error(interpreter.invoke), kind_of_error(interpreter.allocate_tensors)
+        yield kind_of_error(interpreter.invoke)
         yield kind_of_error(interpreter.get_signature_runner(), y=x)
 
     both(script, model_content=small_network())
+    unknown = File([Case("Unheard", [Draw(0, np.float32).input((1, 2))], [result(np.float32)])]).bytes
+    both(lambda interpreter: [kind_of_error(interpreter.allocate_tensors)], model_content=unknown)
     for options in ({}, {"model_path": "absent.tflite"}, {"model_content": b"not a model"}, {"num_threads": 0}):
         assert kind_of_error(acl.Interpreter, **options) == kind_of_error(litert.Interpreter, **options)

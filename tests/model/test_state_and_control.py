@@ -140,6 +140,21 @@ def test_a_stateful_model_can_be_cut_and_given_a_new_head():
     assert_matches(jax.lax.scan(negated.step, negated.initial_state(), xs)[1], -np.asarray(expected))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_a_built_stream_is_saved_with_its_state(dtype, tmp_path):
+    g, quant = acl.GraphBuilder(), acl.Quantization(0.5, 3) if dtype == np.int8 else None
+    past = g.variable(acl.Tensor(np.arange(8, dtype=dtype).reshape(1, 2, 4), quant=quant), name="past")
+    window = g.concatenate([past, g.input(acl.TensorInfo((1, 1, 4), dtype, quant=quant))], 1)
+    g.assign(past, g.slice(window, (0, 1, 0), (1, 3, 4)))
+    acl.save(model := acl.Model(g.build(g.mean(window, 1))), path := tmp_path / "stream.tflite")
+    xs, oracle = np.random.default_rng(0).integers(-99, 99, (5, 1, 1, 4)).astype(dtype), LiteRT(path)
+    expected = np.stack([oracle(x)[0] for x in xs])
+    for each in (model, acl.load(path)):
+        assert_matches(jax.lax.scan(each.step, each.initial_state(), xs)[1], expected)
+    with pytest.raises(acl.ValidationError, match="value must be like the variable"):
+        g.assign(past, window)
+
+
 def endless(g):
     """Unless its input is negative."""
     return g.loop([g.input((1, 1))], lambda g, x: g.less(g.constant(0, np.float32), x), lambda g, x: [g.op("ABS", x)])
