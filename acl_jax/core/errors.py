@@ -47,7 +47,7 @@ _LARGEST_EXTENT = 2**31 - 1  # Coordinates in an image are int32.
 
 def _in_numpy(value: Any, kinds: str | None = None) -> bool:
     """Whether it is a NumPy scalar of one of these kinds, or without them an array. `--help` must not import NumPy."""
-    if not hasattr(value, "__array_interface__") or not hasattr(value, "ndim"):
+    if isinstance(value, type) or not hasattr(value, "__array_interface__") or not hasattr(value, "ndim"):
         return False
     return value.ndim == 0 and value.dtype.kind in kinds if kinds else value.ndim > 0
 

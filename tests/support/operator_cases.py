@@ -12,8 +12,11 @@ from tests.support.operator_draws import Draw
 from tests.support.operator_files import SAMPLES, case, constant, result, variable
 from tests.support.operator_layers import LAYER_MAKERS
 from tests.support.operator_moves import MOVE_MAKERS
+from tests.support.operator_others import MEDIAPIPE, OTHER_MAKERS
 
-NAMES_AND_TYPES = [(name, DTYPES[type_name]) for name, entry in OPERATORS.items() for type_name in entry.types]
+NAMES_AND_TYPES = [
+    (name, DTYPES[type_name]) for name, entry in OPERATORS.items() for type_name in entry.types if name not in MEDIAPIPE
+]
 
 
 def make_case(name, dtype, seed):
@@ -199,4 +202,5 @@ MAKERS = {
     "QUANTIZE": _quantize,
     **LAYER_MAKERS,
     **MOVE_MAKERS,
+    **OTHER_MAKERS,
 }

@@ -57,7 +57,10 @@ class Draw:
             return self.rng.random(shape) < 0.5
         if self.dtype.kind == "f":
             return self.rng.uniform(-7 if low is None else low, 7 if high is None else high, shape).astype(self.dtype)
+        if self.dtype.kind == "c":
+            return (self.rng.uniform(-7, 7, shape) + 1j * self.rng.uniform(-7, 7, shape)).astype(self.dtype)
         least, most = (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max) if self.is_quantized else (-20, 20)
+        least = max(least, np.iinfo(self.dtype).min)
         return self.rng.integers(least if low is None else low, (most if high is None else high) + 1, shape, self.dtype)
 
     def input(self, shape, quant=None, low=None, high=None):

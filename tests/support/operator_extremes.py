@@ -79,7 +79,7 @@ def _with_data(each, draw, change):
 
 def _special_values(each, draw):
     def change(x):
-        if x.dtype == np.bool_:
+        if x.dtype.kind in "bc":
             return x
         limits = None if x.dtype.kind == "f" else np.iinfo(x.dtype)
         specials = _SPECIAL_FLOATS if limits is None else (limits.min, limits.min + 1, limits.max, 0, 1)

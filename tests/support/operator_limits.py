@@ -7,6 +7,7 @@ from flatbuffers import flexbuffers
 
 from tests.support.operator_extremes import WEIGHTED, held
 from tests.support.operator_moves import MOVE_MAKERS
+from tests.support.operator_others import FOR_FINITE_FLOATS
 
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _ON_STORED_VALUES = (*MOVE_MAKERS, "CAST", "FLOOR_DIV", "MAXIMUM", "MINIMUM", "NEG", "SELECT", "SELECT_V2")
@@ -15,6 +16,7 @@ _ON_STORED_VALUES = (*MOVE_MAKERS, "CAST", "FLOOR_DIV", "MAXIMUM", "MINIMUM", "N
 def known_limit(each, rounding):
     with np.errstate(all="ignore"):
         own = {"tflite_2_14": [_fault_of_2_14], "xnnpack": [_floats_that_are_not_finite]}.get(rounding, [])
+        own += [_floats_that_are_not_finite] * (each.code in FOR_FINITE_FLOATS)
         return any(limit(each) for limit in (*_LIMITS, *own))
 
 
@@ -130,7 +132,7 @@ def _nan_in_a_vectorised_search(each):
 
 
 def _classes_that_tie(each):
-    if not isinstance(each.options, bytes) or flexbuffers.Loads(each.options)["max_classes_per_detection"] == 1:
+    if each.code != "TFLite_Detection_PostProcess" or flexbuffers.Loads(each.options)["max_classes_per_detection"] == 1:
         return False
     return (np.diff(np.sort(held(each.inputs[1]))) == 0).any()
 

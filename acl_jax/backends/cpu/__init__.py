@@ -5,7 +5,7 @@ Each family has functions that give the form of one kind of node, or None for a 
 
 from collections.abc import Callable
 
-from acl_jax.backends.cpu import moves, pools, resize, rows
+from acl_jax.backends.cpu import copies, pools, resize, rows
 from acl_jax.backends.cpu.elementwise import elementwise_form
 from acl_jax.backends.cpu.form import Form, Site
 from acl_jax.backends.cpu.layers import layer_form
@@ -16,7 +16,7 @@ from acl_jax.quant.rounding import Rounding
 __all__ = ["Form", "form_of"]
 
 FORMS: dict[str, Callable[[Site], Form | None]] = {
-    **moves.FORMS,
+    **copies.FORMS,
     **pools.FORMS,
     **resize.FORMS,
     **rows.FORMS,
