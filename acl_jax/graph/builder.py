@@ -247,7 +247,8 @@ def _as_constant(name: str, operand: object, like: TensorInfo | None) -> tuple[T
         array = np.empty(0, object)
     if array.dtype.kind in "OSUcmM":
         raise ValidationError(f"{name} must be an array or a Tensor of known numbers, got {type(operand).__name__}")
-    dtype = jax.dtypes.canonicalize_dtype(native(array).dtype)
+    is_wide_bias = like and like.dtype == np.int16 and native(array).dtype == np.int64
+    dtype = np.dtype(np.int64) if is_wide_bias else jax.dtypes.canonicalize_dtype(native(array).dtype)
     if not hasattr(operand, "dtype") and array.dtype != bool:
         follows = like and (like.dtype in FLOAT_TYPES or (like.dtype == np.int64 and array.dtype.kind == "i"))
         dtype = like.dtype if like and follows else np.dtype(np.int32 if array.dtype.kind in "iu" else np.float32)

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from acl_jax.core.errors import ModelError, UnsupportedError, ValidationError, require
 from acl_jax.core.limits import MAX_NESTING, MAX_OPERATORS, MAX_TENSORS
 from acl_jax.graph.checks import INDEX_TYPES
@@ -207,6 +209,8 @@ def _oddity(op: Operator) -> str | None:
         return "both int8 and uint8"
     if any(info.quant is None for info in eight_bit):
         return "8-bit values without a scale"
+    if any(info.dtype == np.int16 and (info.quant is None or info.dtype != op.output_type) for info in inputs):
+        return "int16 values without a scale, or with a result of another type"
     weights = op.record.inputs[1:2] if OPS[op.entry.kind].weighted else ()
     others = [op.tensors.infos[i] for i in op.record.inputs if i not in (-1, *weights)] + outputs
     if any(info.quant and info.quant.axis is not None for info in others):
