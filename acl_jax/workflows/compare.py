@@ -116,6 +116,7 @@ def _both_sides(model: Model, piece: Piece, other: _Other) -> _Both:
         tensor: array if info is None else counterparts.convert(array, info, graph.tensors[tensor])
         for stem, array, info, _ in theirs
         if ours[stem].part in ("input", "output") and (tensor := ours[stem].tensor) is not None
+        if graph.tensors[tensor].dtype.kind != "c"
     }
     return _Both(values, ours, theirs, known)
 

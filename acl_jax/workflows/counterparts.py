@@ -19,7 +19,7 @@ from acl_jax.tflite.records import ModelRecord
 from acl_jax.tflite.source import subgraph_number, updated_source
 from acl_jax.tflite.writer import write
 from acl_jax.workflows.captures import Capture
-from acl_jax.workflows.entries import Batch, Entry, Piece
+from acl_jax.workflows.entries import Batch, Entry, Piece, as_reals
 
 _CONVERSIONS = ("quantize", "dequantize")
 
@@ -61,7 +61,7 @@ def from_litert(batch: Batch) -> Side:
             runtime.invoke(compiled.unoptimized.part(batch.inputs, sample, 1))
             for tensor in outputs if sample >= piece.first else ():
                 if sample == piece.first or tensor in compiled.unoptimized.per_sample:
-                    results[tensor].append(runtime.tensor(indices[tensor]).ravel())
+                    results[tensor].append(as_reals(runtime.tensor(indices[tensor])).ravel())
         return [Counterpart(e.stem, np.concatenate(results[t]).reshape(e.values.shape)) for t, e in outputs.items()]
 
     return run
@@ -148,7 +148,7 @@ def from_model(batch: Batch, other: Model) -> Side:
             if entry.part == "output" and entry.tensor in pairs and (twin := pairs[entry.tensor]) in values:
                 info = other_graph.tensors[twin]
                 is_alike = _storage(info) == _storage(graph.tensors[entry.tensor])
-                found.append(Counterpart(entry.stem, np.asarray(values[twin]), None if is_alike else info))
+                found.append(Counterpart(entry.stem, as_reals(np.asarray(values[twin])), None if is_alike else info))
         return found
 
     return run

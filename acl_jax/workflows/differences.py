@@ -19,7 +19,7 @@ FLOAT_TOLERANCE = 1e-4
 def float_peaks(model: Model, batch: Batch) -> dict[int | None, float]:
     """Each float tensor's largest value over all pieces, so that a tolerance does not depend on how a batch is cut."""
     graph = model.compiled.source
-    floats = [tensor for node in graph.nodes for tensor in node.outputs if graph.tensors[tensor].dtype.kind == "f"]
+    floats = [tensor for node in graph.nodes for tensor in node.outputs if graph.tensors[tensor].dtype.kind in "fc"]
     peaks: dict[int | None, float] = dict.fromkeys(floats, 0.0)
     if floats and not batch.is_one_piece:
         for piece in batch.pieces():

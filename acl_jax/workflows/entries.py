@@ -119,4 +119,9 @@ def entries(graph: Graph, records: Sequence[LayerRecord]) -> Iterator[Entry]:
         for stem, part, tensor, values in files:
             if values is not None:  # int64 values come from JAX as int32, but a dump has the file's types.
                 dtype = None if tensor is None else graph.tensors[tensor].dtype
-                yield Entry(stem, record.index, part, tensor, np.asarray(values, dtype))
+                yield Entry(stem, record.index, part, tensor, as_reals(np.asarray(values, dtype)))
+
+
+def as_reals(values: np.ndarray) -> np.ndarray:
+    """A complex tensor gains a last axis for its two parts, as it lies in memory."""
+    return np.stack([values.real, values.imag], -1) if values.dtype.kind == "c" else values
