@@ -1,36 +1,51 @@
 """`acl-jax run`: a model's answer for each input."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import typer
 
 from acl_jax.cli import options
 from acl_jax.cli.printing import note, print_json
+from acl_jax.core.errors import require
 from acl_jax.core.files import atomic_file
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from acl_jax.model.model import Model
-    from acl_jax.workflows.images import ImageRecipe
-
-_SAMPLES_AT_ONCE = 64
+    from acl_jax.cli.answers import Answers, Sample
+    from acl_jax.cli.pictures import Album
+    from acl_jax.workflows.findings import Decoder
+    from acl_jax.workflows.runs import Result
 
 
 def command(
     model_path: options.ModelPath,
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT", help=options.INPUT_HELP, readable=False)],
-    labels: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Class names. Default: those packed in the model.", readable=False),
-    ] = None,
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUT", help=f"{options.INPUT_HELP} Or a folder of them.", readable=False)
+    ],
+    labels: options.Labels = None,
     top: Annotated[int | None, typer.Option(metavar="K", min=1, help="How many classes to show. Default: 5.")] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Save output_0, output_1, ..., with one row a sample.")
     ] = None,
+    draw: Annotated[
+        Path | None,
+        typer.Option(metavar="OUT.png", help="Draw the results on the image. For several images, give a new folder."),
+    ] = None,
+    draw_as: Annotated[
+        str | None,
+        typer.Option(metavar="KIND", help="boxes, mask, keypoints or classes. Default: what the outputs look like."),
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="SCORE", help="The least score of a box or a mask (default 0.5), or a keypoint (0.2)."),
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(metavar="WxH", help="Images: run the model at this size, in place of its own.")
+    ] = None,
+    signature: options.Signature = None,
     rounding: options.Rounding = None,
     backends: options.Backends = None,
     threads: options.Threads = None,
@@ -38,66 +53,94 @@ def command(
     std: options.Std = None,
     crop: options.Crop = 1.0,
     resize: options.Resize = "bilinear",
+    features: options.Features = None,
+    rate: options.Rate = None,
+    frame_step: options.FrameStep = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run a model on images or arrays.
+    """Run a model on images, audio or arrays.
 
-    A classifier's best classes are shown for each sample. Any other output is summarised, and --out saves it whole.
+    It shows a classifier's best classes, a detector's boxes, and the scores of a sound or a stream over time. Any other
+    output is summarised, and --out saves it whole.
     """
-    import numpy as np
+    from acl_jax.cli.answers import Answers, Wishes
+    from acl_jax.cli.pictures import album
+    from acl_jax.core.errors import one_of
+    from acl_jax.workflows.findings import KINDS, box_decoder, find_decoder
+    from acl_jax.workflows.images import for_image_size
+    from acl_jax.workflows.inputs import InputReader
+    from acl_jax.workflows.runs import Run
 
-    from acl_jax.cli.answers import Answers
-    from acl_jax.workflows.predictions import rows_of_outputs
+    for output in filter(None, (out, draw)):
+        options.refuse_to_overwrite(output, [model_path, *inputs, labels])
+    with options.as_usage_error():
+        require(out is None or out.suffix.lower() == ".npz", f"--out must end in .npz, got {out and out.name!r}")
+        sides = re.fullmatch(r"0*([1-9][0-9]{0,5})[xX]0*([1-9][0-9]{0,5})", size or "")
+        require(sides or size is None, f"--size must be a width and a height, as in 320x240, got {size!r}")
+        if draw_as is not None:
+            one_of("--draw-as", draw_as, KINDS)
+    recipes = options.image_recipe(mean, std, crop, resize), options.audio_recipe(features, rate, frame_step)
+    model = options.load_model(model_path, rounding, backends, threads, signature)
+    model = for_image_size(model, *map(int, sides.groups())) if sides else model
+    run = Run(model, InputReader.of(model, *recipes), inputs, note)
+    for output in filter(None, (out, draw)):
+        options.refuse_to_overwrite(output, run.files)
 
-    if out is not None:
-        options.refuse_to_overwrite(out, [model_path, *inputs, labels])
-        if out.suffix.lower() != ".npz":
-            raise typer.BadParameter(f"--out must end in .npz, got {out.name!r}")
-    recipe = options.image_recipe(mean, std, crop, resize)
-    model = options.load_model(model_path, rounding, backends, threads)
-    answers = Answers(model, labels, top)
-    recipes: list[str] = []
-    samples, kept = [], []
+    samples: list[Sample] = []
+    kept: list[Result] = []
     with ExitStack() as stack:
         file = None if out is None else stack.enter_context(atomic_file(out))
-        for sources, arrays in _batches(model, inputs, recipe, recipes):
-            rows = rows_of_outputs(model, arrays)
-            for position, (path, row) in enumerate(sources):
-                samples.append(answers.describe(path, row, [output[position] for output in rows]))
-            if file:
-                kept.append(rows)
-        if file:
-            outputs: dict[str, Any] = {f"output_{i}": np.concatenate(p) for i, p in enumerate(zip(*kept, strict=True))}
-            np.savez(file, **outputs)
+        pictures = None if draw is None else stack.enter_context(album(draw, run.files))
+        answers, sized_model = None, None
+        for result in run:
+            if result.model.compiled is not sized_model:
+                sized_model = result.model.compiled
+                decoder = find_decoder(result.model, draw_as) if draw or draw_as else box_decoder(result.model)
+            answers = answers or Answers(result.model, decoder, Wishes(labels, top, threshold, crop))
+            samples += _describe(result, answers, decoder, pictures)
+            kept += [result] if file else []
+        names = _save(file, kept) if file else []
 
     if as_json:
-        used = recipes[0] if recipes else None
-        print_json({"model": model_path, "rounding": model.rounding, "recipe": used, "samples": samples, "out": out})
-    else:
+        unreadable = [{"file": path, "reason": reason} for path, reason in run.unreadable.items()]
+        settings = {"model": model_path, "rounding": model.rounding, "recipe": run.recipe}
+        print_json({**settings, "samples": samples, "unreadable": unreadable, "out": out, "draw": draw})
+    elif answers:
         answers.show(samples)
     if out is not None:
-        note(f"Saved {', '.join(outputs)} in {out}")
+        note(f"Saved {', '.join(names)} in {out}")
+    if draw is not None and decoder:
+        note(f"Drew the {decoder.kind} in {draw}")
 
 
-def _batches(
-    model: "Model", paths: Sequence[Path], recipe: "ImageRecipe", recipes: list[str]
-) -> Iterator[tuple[list[tuple[Path, int]], "list[np.ndarray]"]]:
-    """Files joined into batches, with each sample's file and row. The recipe is noted, and put in `recipes`, once."""
+def _describe(
+    result: "Result", answers: "Answers", decoder: "Decoder | None", pictures: "Album | None"
+) -> "Iterator[Sample]":
+    from acl_jax.workflows.decoding import decode_image
+
+    path, infos = result.path, result.model.outputs
+    require(result.is_image or not pictures, f"--draw needs images to draw on, and {path} is not one")
+    photo = decode_image(path, "RGB") if decoder and result.is_image else None
+    for row, outputs in enumerate(zip(*result.rows, strict=True)):
+        sample = {"input": path, "row": row, **result.moment(row), **answers.describe(outputs, infos)}
+        if decoder:
+            finding = answers.find(decoder, outputs, infos)
+            sample |= answers.report(finding, photo.size if photo else None)
+            if pictures and photo:
+                sample["picture"] = pictures(path, answers.draw(photo, finding))
+        yield sample
+
+
+def _save(file: BinaryIO, results: "Sequence[Result]") -> list[str]:
     import numpy as np
 
-    from acl_jax.model.inputs import takes_any_batch
-    from acl_jax.workflows.inputs import InputReader
-    from acl_jax.workflows.predictions import samples_in_file
-
-    read, any_batch = InputReader(model.inputs, recipe), takes_any_batch(model.inputs)
-    sources, parts = [], []
-    for position, path in enumerate(paths, start=1):
-        found = read(path)
-        if found.recipe and not recipes:
-            recipes.append(found.recipe)
-            note(f"Image recipe: {found.recipe}")
-        sources += [(path, row) for row in range(len(found.arrays[0]) if any_batch else samples_in_file(model))]
-        parts.append(found.arrays)
-        if not any_batch or len(sources) >= _SAMPLES_AT_ONCE or position == len(paths):
-            yield sources, parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts, strict=True)))
-            sources, parts = [], []
+    for result in results:
+        require(
+            [rows.shape[1:] for rows in result.rows] == [rows.shape[1:] for rows in results[0].rows],
+            f"--out needs outputs of one size, but those of {results[0].path} and {result.path} differ; "
+            "run them one at a time, or give images one --size",
+        )
+    columns = zip(*(result.rows for result in results), strict=True)
+    outputs: dict[str, Any] = {f"output_{index}": np.concatenate(parts) for index, parts in enumerate(columns)}
+    np.savez(file, **outputs)
+    return list(outputs)

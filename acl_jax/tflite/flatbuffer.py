@@ -1,6 +1,7 @@
 """Reading a flatbuffer that nobody vouches for. Generated bindings would follow any offset; this checks each one."""
 
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from acl_jax.core.errors import ModelError
 from acl_jax.core.limits import MIB
-from acl_jax.tflite.schema import table_slots
+from acl_jax.tflite.schema import Slot, table_slots
 
 _CODES = {"bool": "?", "int8": "b", "uint8": "B", "int32": "i", "uint32": "I", "int64": "q", "uint64": "Q"}
 _SCALARS = {name: struct.Struct(f"<{code}") for name, code in (_CODES | {"float32": "f", "uint16": "H"}).items()}
@@ -17,8 +18,9 @@ _MAX_UNFOLDING = 4
 
 
 class Flatbuffer:
-    def __init__(self, data: bytes) -> None:
-        self._data = memoryview(data)
+    def __init__(self, data: bytes, slots_of: Callable[[str], dict[str, Slot]] = table_slots) -> None:
+        """`slots_of` is the schema: a model's, unless another is given."""
+        self._data, self.slots_of = memoryview(data), slots_of
         self._allowance = _MAX_UNFOLDING * len(data) + MIB
 
     def root(self, table: str) -> "Table":
@@ -54,7 +56,7 @@ class Table:
 
     def __init__(self, buffer: Flatbuffer, name: str, position: int) -> None:
         self._buffer, self._name, self._position = buffer, name, position
-        self.slots = table_slots(name)
+        self.slots = buffer.slots_of(name)
         # The vtable gives its own size, the table's, and then where in the table each field is.
         self._vtable = position - buffer.scalar(position, "int32", name)
         self._vtable_bytes = buffer.scalar(self._vtable, "uint16", name)

@@ -1,5 +1,6 @@
-"""Figures. Nothing else imports matplotlib, and it is not imported until something is drawn."""
+"""Figures and pictures. Nothing else imports matplotlib, and it is not imported until `show` is called."""
 
 from acl_jax.viz.dispatch import show
+from acl_jax.viz.photos import draw
 
-__all__ = ["show"]
+__all__ = ["draw", "show"]

@@ -16,7 +16,9 @@ from acl_jax.workflows.tables import Line, Pair
 from acl_jax.workflows.text import reading_text
 
 # A file with one of these is meant as a sample, so if it cannot be read that is reported as a fault.
-_SAMPLE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|p[pgbn]m|hei[cf]|avif|np[yz]|bin|raw)\b", re.I)
+_SAMPLE_SUFFIX = re.compile(
+    r"\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|p[pgbn]m|hei[cf]|avif|np[yz]|bin|raw|wave?|flac|ogg|opus|mp3|aiff?)\b", re.I
+)
 _HIDDEN_PREFIXES = (".", "__MACOSX", "@eaDir")
 _NAME_TITLES = ("filename", "file", "filepath", "path", "image", "imagename", "imagepath", "name")
 _INDEX_TITLES = ("label", "labelid", "classid", "classindex", "class", "target", "index")
@@ -60,30 +62,34 @@ def _from_subfolders(folder: Path, classes: int, label_offset: int | None) -> Da
             cure += " (1 if class 0 is background)" * (found == classes - 1)
         raise ValidationError(f"{folder} has {found} class folders and the model has {classes} classes; {cure}")
     for label, class_folder in enumerate(dataset.class_folders, start=offset):
-        for path in _files_below(folder / class_folder):
+        for path in files_below(folder / class_folder):
             name = str(path.relative_to(folder))
-            if _SAMPLE_SUFFIX.fullmatch(path.suffix) or has_image_contents(path):
+            if is_sample(path):
                 dataset.samples.append(Sample(name, label))
             else:
                 dataset.ignored.append(name)
         if not dataset.samples or dataset.samples[-1].label != label:
             dataset.empty_classes.append(class_folder)
-    require(dataset.samples, f"the subfolders of {folder} have no images or arrays")
+    require(dataset.samples, f"the subfolders of {folder} have no images, audio or arrays")
     return dataset
+
+
+def is_sample(path: Path) -> bool:
+    return bool(_SAMPLE_SUFFIX.fullmatch(path.suffix)) or has_image_contents(path)
 
 
 def _visible_entries(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(_HIDDEN_PREFIXES)]  # noqa: PTH208
 
 
-def _files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Links to folders are followed, except back to a folder that is being listed."""
     above = (*above, folder.resolve())
     for entry in _visible_entries(folder):
         if not entry.is_dir():
             yield entry
         elif not any(place.is_relative_to(entry.resolve()) for place in above):
-            yield from _files_below(entry, above)
+            yield from files_below(entry, above)
 
 
 def parse_truth(text: str) -> list[Pair]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -12,7 +12,10 @@ from acl_jax.core import layout as layouts
 from acl_jax.core.errors import ValidationError, is_sequence, one_of, require
 from acl_jax.core.quantization import round_half_away
 from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.model.model import Model
+from acl_jax.tflite.metadata import input_metadata
 from acl_jax.workflows.decoding import decode_image
+from acl_jax.workflows.predictions import free_axes
 
 _FILTERS = {
     "nearest": Image.Resampling.NEAREST,
@@ -80,20 +83,32 @@ class ImageRecipe:
         require(is_fraction, f"crop must be a fraction above 0 and at most 1, got {self.crop!r}")
         one_of("resize", self.resize, _FILTERS)
 
+    def with_metadata(self, model: Model) -> "ImageRecipe":
+        """A float input has no scale to go by, so it gets the mean and std that the model states, if none is given."""
+        said = input_metadata(model.compiled.module.file)
+        is_default = {*said.mean, *said.std} <= {127.5}
+        if is_default or self.mean is not None or self.std is not None or model.inputs[0].dtype.kind != "f":
+            return self
+        return replace(self, mean=said.mean or None, std=said.std or None)
+
 
 class ImageReader:
     """A recipe applied for one input. It may be called from many threads."""
 
-    def __init__(self, info: TensorInfo, recipe: ImageRecipe) -> None:
+    def __init__(self, info: TensorInfo, recipe: ImageRecipe, free_axes: Sequence[int] = ()) -> None:
         self._info, self._recipe = info, recipe
-        self._layout = _image_layout(info)
+        self._layout = image_layout(info, free_axes)
         sizes = dict(zip(self._layout, info.shape, strict=True))
-        self._size, self._channels = (sizes["W"], sizes["H"]), sizes.get("C", 1)
+        # A file writes 1 for a free axis that has no usual size. Each picture then keeps its own.
+        is_free = all(sizes[axis] == 1 and self._layout.index(axis) in free_axes for axis in "HW")
+        self._size = None if is_free else (sizes["W"], sizes["H"])
+        self._channels = sizes.get("C", 1)
         self._table, self._formula = _stored_values(info, recipe, self._channels)
 
     def __call__(self, path: str | os.PathLike[str]) -> np.ndarray:
-        image = _centre(decode_image(path, _MODES[self._channels]), self._recipe.crop)
-        pixels = np.atleast_3d(np.asarray(image.resize(self._size, _FILTERS[self._recipe.resize])))
+        image = decode_image(path, _MODES[self._channels])
+        image = image if self._recipe.crop == 1 else image.crop(centre(image.size, self._recipe.crop))
+        pixels = np.atleast_3d(np.asarray(image.resize(self._size or image.size, _FILTERS[self._recipe.resize])))
         stored = np.empty(pixels.shape, self._info.dtype)
         for channel, table in enumerate(self._table):
             stored[..., channel] = table.take(pixels[..., channel])
@@ -106,20 +121,28 @@ class ImageReader:
         steps = [
             "gray" if self._channels == 1 else _MODES[self._channels],
             f"central {self._recipe.crop:.1%}" if self._recipe.crop < 1 else "no crop",
-            f"{self._recipe.resize} resize to {self._size[0]}x{self._size[1]}",
+            f"{self._recipe.resize} resize to {self._size[0]}x{self._size[1]}" if self._size else "no resize",
             self._formula,
             f"as {self._info.dtype} {self._layout}",
         ]
         return ", ".join(steps)
 
 
-def _image_layout(info: TensorInfo) -> str:
+def for_image_size(model: Model, width: int, height: int) -> Model:
+    require(len(model.inputs) == 1, f"an image needs a model with one input, but this one has {len(model.inputs)}")
+    info, sizes = model.inputs[0], {"W": width, "H": height}
+    layout = image_layout(info, free_axes(model)[0])
+    return model.resize([sizes.get(axis, size) for axis, size in zip(layout, info.shape, strict=True)])
+
+
+def image_layout(info: TensorInfo, free_axes: Sequence[int] = ()) -> str:
     """Found from the shape, since a .tflite file does not record it. The input's own layout settles a tie."""
     if info.size and info.ndim == 3 and info.shape[0] == 1:
         return "NHW"
     if info.size and info.ndim == 4:
         for layout in sorted(layouts.ACTIVATION_LAYOUTS, key=lambda layout: layout != info.layout):
-            if info.shape[layouts.axis(layout, "C")] in _MODES:
+            axis = layouts.axis(layout, "C")
+            if info.shape[axis] in _MODES and axis not in free_axes:
                 return layout
     raise ValidationError(
         f"an image cannot be the input {info.summary()}: that needs [N, H, W, C] or [N, C, H, W] with 1, 3 or 4 "
@@ -127,12 +150,11 @@ def _image_layout(info: TensorInfo) -> str:
     )
 
 
-def _centre(image: Image.Image, fraction: float) -> Image.Image:
-    if fraction == 1:
-        return image
-    width, height = (max(round(size * fraction), 1) for size in image.size)
-    left, top = (image.width - width) // 2, (image.height - height) // 2
-    return image.crop((left, top, left + width, top + height))
+def centre(size: tuple[int, int], fraction: float) -> tuple[int, int, int, int]:
+    """The left, top, right and bottom of what a crop keeps."""
+    width, height = (max(round(side * fraction), 1) for side in size)
+    left, top = (size[0] - width) // 2, (size[1] - height) // 2
+    return left, top, left + width, top + height
 
 
 def _stored_values(info: TensorInfo, recipe: ImageRecipe, channels: int) -> tuple[np.ndarray, str]:

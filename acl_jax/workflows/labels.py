@@ -43,6 +43,10 @@ def packed_labels(model: Model, classes: int | None) -> tuple[str, Labels] | Non
     return None
 
 
+def is_background(name: str) -> bool:
+    return tables.title_key(name) in _BACKGROUND
+
+
 def parse_labels(text: str, classes: int | None) -> Labels:
     lines = _structured_lines(text) or _plain_lines(text)
     require(lines, "it has no labels")
@@ -145,10 +149,10 @@ def _fitted(written: Sequence[str], classes: int | None, *, may_have_header: boo
     has_title = all(tables.title_key(title) in (*_TITLES, "synset", "wnid") for title in re.split("[,;\t]", names[0]))
     if may_have_header and has_title and (len(names) != classes or classes == _IMAGENET_CLASSES + 1):
         names = names[1:]
-    if classes is not None and len(names) == classes + 1 and tables.title_key(names[0]) in _BACKGROUND:
+    if classes is not None and len(names) == classes + 1 and is_background(names[0]):
         names = names[1:]
     elif (len(names), classes) == (_IMAGENET_CLASSES, _IMAGENET_CLASSES + 1):
-        require(tables.title_key(names[0]) not in _BACKGROUND, "it has background and 999 labels; the model has 1000")
+        require(not is_background(names[0]), "it has background and 999 labels; the model has 1000")
         names = ["background", *names]
     if classes is not None and len(names) != classes:
         cure = f"; if the first, {names[0][:80]!r}, is not a class, remove it" if len(names) > classes else ""

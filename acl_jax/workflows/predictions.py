@@ -1,12 +1,23 @@
 """What a model's outputs say about each sample."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from acl_jax.core.tensor import Array
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.model.inputs import takes_any_batch
-from acl_jax.model.model import Model
+from acl_jax.model.model import Model, model_of
+
+
+def is_stateful(model: Model) -> bool:
+    return bool(model.compiled.source.initial_state)
+
+
+def free_axes(model: Model) -> Sequence[Sequence[int]]:
+    """For each input, the axes that may have any size."""
+    return model.compiled.module.free_axes or [()] * len(model.inputs)
 
 
 def samples_in_file(model: Model) -> int:
@@ -26,11 +37,40 @@ def is_class_map(info: TensorInfo) -> bool:
     return info.quant is None and info.dtype in (np.int32, np.int64)
 
 
-def rows_of_outputs(model: Model, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Run the model. Each output has one row a sample and the file's dtype."""
+class Outputs(NamedTuple):
+    model: Model  # For the sizes that the inputs had.
+    rows: list[np.ndarray]  # For each output, in the file's dtype, a row for each sample or step.
+
+
+def predict(model: Model, inputs: Sequence[np.ndarray], *, is_sequence: bool = False) -> Outputs:
+    """Run the model on a batch, or on each entry of a sequence in turn, starting from its initial state."""
+    model = fitted(model, [x[0] for x in inputs] if is_sequence else inputs)
+    if not is_sequence:
+        return Outputs(model, _rows(model, inputs, model(*inputs)))
+    state, steps = model.initial_state(), []
+    for position in range(len(inputs[0])):
+        step = [x[position, ...] for x in inputs]
+        state, results = model.step(state, *step)
+        steps.append(_rows(model, step, results))
+    return Outputs(model, [np.concatenate(rows) for rows in zip(*steps, strict=True)])
+
+
+def fitted(model: Model, inputs: Sequence[np.ndarray | TensorInfo]) -> Model:
+    """The model whose `inputs` and `outputs` have the sizes that these give to its free axes."""
+    compiled = model.compiled.fitting(inputs)
+    return model if compiled is model.compiled else model_of(compiled)
+
+
+def joins_samples(model: Model) -> bool:
+    """Whether axis 0 is a batch of any size. A free one may be time instead."""
+    if not takes_any_batch(model.inputs):
+        return False
+    return fitted(model, [TensorInfo((2, *info.shape[1:]), info.dtype) for info in model.inputs]) is model
+
+
+def _rows(model: Model, inputs: Sequence[np.ndarray], results: Array | tuple[Array, ...]) -> list[np.ndarray]:
     batch = samples_in_file(model)
     samples = len(inputs[0]) if takes_any_batch(model.inputs) else batch
-    results = model(*inputs)
     rows = []
     for info, result in zip(model.outputs, results if isinstance(results, tuple) else [results], strict=True):
         row_shape = info.shape[1:] if info.shape[:1] == (batch,) else info.shape

@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -15,8 +16,8 @@ import numpy as np
 
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Node
-from acl_jax.model.inputs import takes_any_batch
 from acl_jax.model.model import Model
+from acl_jax.workflows.predictions import joins_samples
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,22 @@ class Timing:
     samples_per_second: float
 
 
-def time_model(model: Model, batch: int, seconds: float) -> Timing:
-    """Median times on noise, from host memory, spending about `seconds` on one sample and as long on a batch."""
-    batch = batch if takes_any_batch(model.inputs) else 1
-    one, many = noise(model.inputs), noise(model.inputs, batch)
-    first_call = _seconds(lambda: model(*one))
-    latency = median_seconds(lambda: model(*one), seconds)
-    return Timing(first_call - latency, latency, batch, batch / median_seconds(lambda: model(*many), seconds))
+def time_model(model: Model, batch: int, seconds: float, sample: Sequence[np.ndarray] | None = None) -> Timing:
+    """Median times from host memory, spending about `seconds` on one sample and as long on a batch.
+
+    Without a sample, the inputs are noise. A stateful model's time is that of one step, and its batch is of streams.
+    """
+    batch = batch if joins_samples(model) else 1
+    many = noise(model.inputs, batch) if sample is None else [x.repeat(batch, 0) if x.ndim else x for x in sample]
+    run_one, run_many = _call(model, sample or noise(model.inputs), 1), _call(model, many, batch)
+    first_call = _seconds(run_one)
+    latency = median_seconds(run_one, seconds)
+    return Timing(first_call - latency, latency, batch, batch / median_seconds(run_many, seconds))
+
+
+def _call(model: Model, inputs: Sequence[np.ndarray], batch: int) -> Callable[[], object]:
+    state = model.initial_state(batch)
+    return partial(model.step, state, *inputs) if state else partial(model, *inputs)
 
 
 def node_seconds(model: Model, calls: int = 10) -> list[tuple[Node, float]]:

@@ -124,7 +124,7 @@ def test_a_fixed_batch_and_values_that_json_lacks():
         (["0.png", "model.tflite"], "0.png: "),
         (["model.tflite", "0.png", "absent.png"], "absent.png: No such file"),
         (["model.tflite", "labels.txt"], "not a JPEG"),
-        (["model.tflite", "."], "directory"),
+        (["model.tflite", "class 0"], "the directory class 0 has no images"),
         (["model.tflite", "0.png", "--labels", "absent.txt"], "absent.txt: No such file"),
         (["model.tflite", "0.png", "--mean", "1,2"], "3 channels"),
     ],
