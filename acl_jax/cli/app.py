@@ -14,6 +14,7 @@ COMMANDS = [
     "inspect",
     "dump",
     "compare",
+    "convert",
     "compile",
     "bench",
     "demo",

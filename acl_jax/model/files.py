@@ -1,4 +1,4 @@
-"""Models from and to `.tflite` files."""
+"""Models from `.tflite` and ONNX files, and to `.tflite` files."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from acl_jax.core.errors import ModelError, require
+from acl_jax.core.extras import import_extra
 from acl_jax.core.files import atomic_file
 from acl_jax.core.limits import MIB
 from acl_jax.model.model import Model, require_model
+from acl_jax.onnx import is_onnx
 from acl_jax.tflite.checks import check_file_size
 from acl_jax.tflite.exporter import to_record
 from acl_jax.tflite.mistakes import HEAD_BYTES, check_identity
@@ -29,7 +31,7 @@ def load(
     threads: int | None = None,
     signature: str | None = None,
 ) -> Model:
-    """Read a `.tflite` model. A bad file raises `ModelError`, and one that we cannot run `UnsupportedError`.
+    """Read a `.tflite` or ONNX model. A bad file raises `ModelError`, and one that we cannot run `UnsupportedError`.
 
     `signature` is a key of `model.signatures`; by default the file's first graph runs. The rest are `Model`'s.
 
@@ -38,7 +40,13 @@ def load(
     acl_jax.core.errors.ModelError: this is not a .tflite model, but a Git LFS pointer; fetch the real file with `git lfs pull`
     """  # noqa: E501
     with opened(path_or_bytes) as file:
-        module = to_module(file, signature)
+        if is_onnx(file):
+            require(signature is None, f"an ONNX model has no signatures, got signature={signature!r}")
+            folder = Path(path_or_bytes).parent if isinstance(path_or_bytes, str | os.PathLike) else None
+            module = import_extra("acl_jax.onnx.importer", "onnx").to_module(file, folder)
+            rounding = "onnx" if rounding is None else rounding
+        else:
+            module = to_module(file, signature)
     return Model(module, rounding=rounding, backends=backends, optimize=optimize, threads=threads)
 
 
@@ -96,7 +104,8 @@ def _contents(path: Path) -> bytes:
         raise ModelError("this is a folder, not a .tflite file; a SavedModel must be converted first")
     with path.open("rb") as file:
         chunks = [file.read(HEAD_BYTES)]
-        check_identity(chunks[0])
+        if not is_onnx(chunks[0]):
+            check_identity(chunks[0])
         check_file_size(os.fstat(file.fileno()).st_size)
         while chunk := file.read(16 * MIB):
             chunks.append(chunk)

@@ -10,11 +10,11 @@ import numpy as np
 from acl_jax.core.errors import ModelError, UnsupportedError, ValidationError, require
 from acl_jax.core.limits import MAX_NESTING, MAX_OPERATORS, MAX_TENSORS
 from acl_jax.graph.checks import INDEX_TYPES
+from acl_jax.graph.footprint import check_window
 from acl_jax.graph.ir import Graph, Node, Shape
 from acl_jax.graph.kinds import OPS
 from acl_jax.graph.opdef import Computation, Context
 from acl_jax.ops.layer import EIGHT_BIT_TYPES
-from acl_jax.tflite.footprint import check_window
 from acl_jax.tflite.mistakes import advice
 from acl_jax.tflite.operators import OPERATORS
 from acl_jax.tflite.operators.control import CONTROL, Argument, Subgraph

@@ -19,7 +19,7 @@ _LOOKALIKES = {
     rb"\x1f\x8b\x08|.{257}ustar": "a gzip or tar archive; unpack it and load the .tflite inside",
     rb"\x89HDF\r\n": f"a Keras model (HDF5); {_CONVERT}",
     rb"\x08\x01\x12|\n.{1,5}\n.{1,80}\x12\x0bPlaceholder": f"a TensorFlow SavedModel or frozen graph; {_CONVERT}",
-    rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a\x42]|.{4}ORTM": "an ONNX model; convert it, for example with onnx2tf",
+    rb".{4}ORTM": "an ONNX model in onnxruntime's own format; load the .onnx that it was made from",
     rb"\x89PNG|\xff\xd8\xff|RIFF.{4}WEBP": "an image; give the model first, then its inputs",
     rb"\x93NUMPY": "a NumPy array; give the model first, then its inputs",
 }
@@ -51,7 +51,7 @@ def check_identity(head: bytes) -> None:
     for pattern, what in _LOOKALIKES.items():
         if re.match(pattern, head[:HEAD_BYTES], re.DOTALL):
             raise ModelError(f"this is not a .tflite model, but {what}")
-    raise ModelError(f"this is not a .tflite model: bytes 4 to 8 must be b'TFL3', got {head[4:8]!r}")
+    raise ModelError(f"this is not a .tflite model: bytes 4 to 8 must be b'TFL3', got {head[4:8]!r}; nor is it ONNX")
 
 
 def advice(refused: str) -> str:
