@@ -71,7 +71,7 @@ _CHANNEL_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0, "FUL
 
 class Refusal(NamedTuple):
     subgraph: int
-    index: int
+    position: int
     operator: str
     reason: str
 
@@ -135,7 +135,7 @@ def arena_bytes(record: ModelRecord) -> int:
     # A variable has its own copy of what is assigned to it.
     assigned = {op.inputs[0]: op.inputs[1] for op in record.operators if op.code == "ASSIGN_VARIABLE"}
     kept += sum(_size(record.tensors[tensor]) for tensor in assigned.values())
-    return aligned(end_of(placed(sorted(reversed(items), key=lambda item: -item.size))) + kept, _ALIGNMENT)
+    return aligned(end_of(placed(sorted(items[::-1], key=lambda item: -item.size))) + kept, _ALIGNMENT)
 
 
 def _size(tensor: TensorRecord) -> int:
@@ -149,8 +149,8 @@ def _lifetimes(graph: ModelRecord, record: ModelRecord) -> Iterator[Lifetime]:
     for step, tensors in enumerate(
         [graph.inputs, *((*op.inputs, *op.outputs) for op in graph.operators), graph.outputs]
     ):
-        for tensor in tensors:
-            spans.setdefault(tensor, [step, step])[1] = step
+        for index in tensors:
+            spans.setdefault(index, [step, step])[1] = step
     for index, tensor in enumerate(graph.tensors):
         if index in spans and not (tensor.is_variable or record.buffers[tensor.buffer]):
             yield Lifetime(_size(tensor), *spans[index])
