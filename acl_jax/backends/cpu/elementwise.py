@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from acl_jax.backends.cpu.form import TYPES, Describe, Form, Site, stage_of
-from acl_jax.codegen.kernels.elementwise import PRODUCT, elementwise, tabulated
+from acl_jax.backends.cpu.int16 import int16_form
+from acl_jax.codegen.kernels.elementwise import elementwise, tabulated
 from acl_jax.core.activation import Activation, as_activation
 from acl_jax.graph.ir import Node
 from acl_jax.ops.layer import EIGHT_BIT_TYPES
@@ -19,6 +20,8 @@ from acl_jax.quant.plane import Plane
 
 
 def elementwise_form(site: Site, before: Node | None) -> Form | None:
+    if site.x.dtype == np.int16 or (site.node.kind, site.x.dtype) == ("quantize", np.int32):
+        return int16_form(site)
     if site.x.dtype not in TYPES or site.output.dtype not in TYPES or len(site.inputs) > 2:
         return None
     form = _unary(site) if len(site.inputs) == 1 else _binary(site)
@@ -57,8 +60,9 @@ def _unary(site: Site) -> Form | None:
         has_one_scale = all(info.quant is None or info.quant.axis is None for info in (site.x, site.output))
         return Form(table_of(site.define, site.x.dtype, 1)) if has_one_scale else None
     quant = site.output.quant
-    if site.node.kind == "quantize" and quant and quant.axis is None and site.rounding.name != "xnnpack":
-        name = "quantize_to_even" if site.rounding.name == "onnx" else "quantize"
+    rounding = site.rounding if site.output.dtype in EIGHT_BIT_TYPES else site.rounding.for_int16
+    if site.node.kind == "quantize" and quant and quant.axis is None and rounding.name != "xnnpack":
+        name = "quantize_to_even" if rounding.name == "onnx" else "quantize"
         return Form(formula(name, [quant.scale, quant.zero_point, *site.bounds()]))
     if site.node.kind == "activation":
         describe = activation_of(as_activation(site.option("function")), site.x.dtype, site.define)
@@ -88,7 +92,7 @@ def _binary(site: Site) -> Form | None:
                 stage_of(site, *split_multiplier(ratio)),
                 np.array([a.zero_point, b.zero_point], np.int32),
             )
-            return lambda plan, operands, out: elementwise(plan, PRODUCT, operands, zero_points, out, stage)
+            return lambda plan, operands, out: elementwise(plan, "product", operands, zero_points, out, stage)
         return table_of(site.define, a.dtype, 2)
 
     return Form(lambda *arguments: describe()(*arguments))

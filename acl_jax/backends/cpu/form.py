@@ -16,11 +16,11 @@ from acl_jax.core.activation import as_activation
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.graph.opdef import Computation
-from acl_jax.ops.layer import EIGHT_BIT_TYPES
+from acl_jax.ops.layer import QUANTIZED_TYPES
 from acl_jax.ops.methods.native import UNBOUNDED
 from acl_jax.quant.rounding import Rounding, clamp_range
 
-TYPES = (*EIGHT_BIT_TYPES, np.dtype(np.float32))  # That most kernels compute in.
+TYPES = (*QUANTIZED_TYPES, np.dtype(np.float32))  # That most kernels compute in.
 _FINITE = (float(np.finfo(np.float32).min), float(np.finfo(np.float32).max))
 
 # Takes a `Planner`, a list of the node's inputs, which for a layer are x and then its packed weights, and each output.
@@ -60,9 +60,9 @@ class Site:
     def option(self, name: str, default: Any = None) -> Any:
         return self.node.options.get(name, default)
 
-    def bounds(self) -> tuple[float, float]:
-        """The stored values that the node's fused activation, if it is a clamp, lets through."""
-        bounds, output = as_activation(self.option("activation")).bounds or UNBOUNDED, self.output
+    def bounds(self, option: str = "activation") -> tuple[float, float]:
+        """The stored values that the activation in this option, if it is a clamp, lets through."""
+        bounds, output = as_activation(self.option(option)).bounds or UNBOUNDED, self.output
         if output.dtype.kind == "f":
             low, high = np.clip(bounds, *self.limits)
             return low, high

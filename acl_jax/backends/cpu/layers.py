@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from acl_jax.backends.cpu.elementwise import activation_of
 from acl_jax.backends.cpu.form import TYPES, Form, Site
 from acl_jax.codegen.kernels.elementwise import Operand
@@ -13,7 +11,7 @@ from acl_jax.ops.methods.native import NativeLayer, sums_fit
 
 def layer_form(site: Site) -> Form | None:
     plan = site.computation.plan
-    if site.x.dtype not in (*TYPES, np.int16) or not plan or plan.method != "native":
+    if site.x.dtype not in TYPES or not plan or plan.method != "native":
         return None
     layer = site.computation.layer
     parameters = (site.graph.constants[tensor] for tensor in site.node.weights_and_bias if tensor is not None)

@@ -22,6 +22,8 @@ def _pool(site: Site) -> Form | None:
     is_float, is_maximum = not layer.is_integer, layer.kind == "max"
     if layer.x.dtype not in TYPES or layer.layout == NCHW or layer.kind == "l2" or layer.requantizes:
         return None
+    if layer.is_integer and not site.output.quant and site.option("activation"):
+        return None
     if layer.rounds_as_acl and not (is_float or is_maximum):
         return None
     maximum = Pooled.MAXIMUM_OR_NAN if is_float and site.limits == UNBOUNDED else Pooled.MAXIMUM
@@ -34,16 +36,17 @@ def _pool(site: Site) -> Form | None:
 
 def _mean(site: Site) -> Form | None:
     x, output, axes = site.x, site.output, distinct_axes(site.option("axes"), site.x)
-    if x.dtype not in TYPES:
+    rounding = site.rounding.for_int16 if x.dtype == np.int16 else site.rounding
+    if x.dtype not in TYPES or (x.dtype == np.int16 and (output.zero_point or not x.quant)):
         return None
-    if not axes or len(axes) != axes[-1] + 1 - axes[0] or (x.quant and site.rounding.name == "xnnpack"):
+    if not axes or len(axes) != axes[-1] + 1 - axes[0] or (x.quant and rounding.name == "xnnpack"):
         return None
     images, count, channels = (math.prod(part) for part in np.split(np.array(x.shape), [axes[0], axes[-1] + 1]))
     window = {"geometry": Geometry((1, int(count)), (1, int(count))), "channels": int(channels), "dtype": x.dtype}
     if not (x.quant and output.quant):
         return _pooled(int(images), kind=Pooled.AVERAGE, ending=UNBOUNDED, **window)
     stage = stage_of(site, *rescale.mean_multiplier(int(count), x.quant.scale / output.quant.scale))
-    if site.rounding.name == "onnx":
+    if rounding.name == "onnx":
         stage = Stage.of(mean_stage(x, output, int(count)))
     return _pooled(int(images), kind=Pooled.SUM, zero_point=x.zero_point, ending=stage, **window)
 

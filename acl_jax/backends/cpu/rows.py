@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from acl_jax.backends.cpu.form import Form, Site, for_each
+from acl_jax.backends.cpu.form import Form, Site, for_each, stage_of
 from acl_jax.codegen.kernels import rows
+from acl_jax.graph.kinds.activations import softmax16_step
 from acl_jax.kernels import softmax
 from acl_jax.ops.layer import EIGHT_BIT_TYPES
 
@@ -22,9 +23,19 @@ def _by_rows(site: Site, kind: type[rows.RowKernel], constants: Callable[[], np.
 
 def _softmax(site: Site) -> Form | None:
     beta, quant = site.option("beta", 1.0), site.x.quant
-    if quant and site.x.dtype.itemsize + site.output.dtype.itemsize == 2:
-        return _by_rows(site, rows.FixedPointSoftmax, lambda: softmax.tables(float(np.float32(beta)) * quant.scale)[1])
+    if site.x.dtype == np.int16:
+        return _by_rows(site, rows.Softmax16, lambda: _softmax16_constants(site))
+    if quant:
+        kind = rows.WideningSoftmax if site.output.dtype == np.int16 else rows.FixedPointSoftmax
+        return _by_rows(site, kind, lambda: softmax.tables(float(np.float32(beta)) * quant.scale)[1])
     return _by_rows(site, rows.FloatSoftmax) if beta == 1 and site.x.dtype == np.float32 else None
+
+
+def _softmax16_constants(site: Site) -> np.ndarray:
+    multiplier, shift = softmax.multiplier16(softmax16_step(site.option("beta", 1.0), site.x, site.rounding))
+    factor, nudge, if_negative, bits = stage_of(site, multiplier, shift).factors
+    head = np.concatenate([factor, nudge - if_negative, bits]).view(np.int16)
+    return np.concatenate([head, *softmax.tables16()]).astype(np.int16)
 
 
 def _argmax(site: Site) -> Form | None:

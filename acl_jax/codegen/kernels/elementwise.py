@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from acl_jax.codegen.ir import Builder, Value, block_slots
+from acl_jax.codegen.kernels import int16
 from acl_jax.codegen.kernels.moves import strides
 from acl_jax.codegen.kernels.stage import Stage, StageCode, round_half_away
-from acl_jax.codegen.schedule import ALIGNMENT, Address, Call, Microkernel, Planner
+from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner, aligned
 
 _SCALAR_LOOK_UPS = 8
 
@@ -35,7 +36,7 @@ def _logistic(x: Value) -> Value:
 
 def _quantize(x: Value, scale: Value, zero_point: Value, low: Value, high: Value) -> Value:
     quotient = x / scale
-    steps = round_half_away(quotient.equals(quotient).choose(quotient, 0).clip(-512, 512))
+    steps = round_half_away(quotient.equals(quotient).choose(quotient, 0).clip(-(2**17), 2**17))
     return (steps + zero_point.astype(np.int32)).clip(low.astype(np.int32), high.astype(np.int32))
 
 
@@ -59,7 +60,8 @@ def _plane(x: Value, y: Value, a: Value, b: Value, c: Value, bits: Value, low: V
     return ((x.astype(np.int32) * a + y.astype(np.int32) * b + c) >> bits).clip(low, high)
 
 
-# Each takes the operands and then its constants. The result is cast to the output's type.
+# Each takes the operands, its constants, and the address of its table if it has one. The result goes through the stage
+# if there is one, and is otherwise cast to the output's type.
 FORMULAS: dict[str, Callable[..., Value]] = {
     "add": lambda x, y, low, high: (x + y).clip(low, high),
     "sub": lambda x, y, low, high: (x - y).clip(low, high),
@@ -78,9 +80,13 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "mul_in_floats": _in_floats(Value.__mul__),
     "offset": lambda x, amount: x + amount,
     "plane": _plane,
+    "product": lambda x, y, x_zero, y_zero: (x.astype(np.int32) - x_zero) * (y.astype(np.int32) - y_zero),
+    "dequantize": lambda x, zero_point, scale: (x.astype(np.float32) - zero_point) * scale,
+    "maximum": lambda x, y: (x > y).choose(x, y),
+    "minimum": lambda x, y: (x < y).choose(x, y),
+    **int16.FORMULAS,
 }
-LOOK_UP = "look_up"  # Its constants are a table, with an axis for each operand's bytes.
-PRODUCT = "product"  # Of two 8-bit values, less their zero points. Its constants are those, and then a stage's table.
+LOOK_UP = "look_up"  # Its constants are a table, with an axis for each operand's bits.
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,7 @@ class Map(Microkernel):
     dtype: np.dtype
     width: int
     stage: StageCode | None = None
+    has_table: bool = False
 
     def emit(
         self, b: Builder, x: Value, y: Value, constants: Value, out: Value, *, rows: Value, length: Value,
@@ -99,6 +106,7 @@ class Map(Microkernel):
     ) -> None:  # fmt: skip
         kind, count = self.constants
         given = [b.load(constants, kind, at=index * kind.itemsize).splat(self.width) for index in range(count)]
+        table = constants + aligned(count * kind.itemsize)
         with b.loop(0, rows) as row, b.blocks(length, self.width) as start:
             sources = zip((x + row * x_stride, y + row * y_stride), self.operands, self.advances, strict=False)
             places = [(base + start * (dtype.itemsize * moves), dtype, moves) for base, dtype, moves in sources]
@@ -107,21 +115,24 @@ class Map(Microkernel):
                 b.load(address, dtype, self.width) if moves else b.load(address, dtype).splat(self.width)
                 for address, dtype, moves in places
             ]
-            if self.formula == LOOK_UP and self.width == self.isa.vector_bytes:
+            if self.formula == LOOK_UP and self.width == self.isa.vector_bytes and self._is_of_bytes:
                 b.store(target, self.isa.look_up(constants, values[0].view(np.uint8)))
             elif self.formula == LOOK_UP:
                 self._look_up(b, [(address, moves) for address, _, moves in places], constants, target)
             elif self.stage:
-                first, second = (value.astype(np.int32) - zero for value, zero in zip(values, given, strict=True))
-                self.stage.store_alike(b, self.isa, first * second, constants + ALIGNMENT, target)
+                self.stage.store_alike(b, self.isa, FORMULAS[self.formula](*values, *given), table, target)
             else:
-                b.store(target, FORMULAS[self.formula](*values, *given).astype(self.dtype))
+                b.store(target, FORMULAS[self.formula](*values, *given, *[table] * self.has_table).astype(self.dtype))
+
+    @property
+    def _is_of_bytes(self) -> bool:
+        return sum(dtype.itemsize for dtype in (*self.operands, self.dtype)) == 2
 
     def _look_up(self, b: Builder, sources: Sequence[tuple[Value, bool]], table: Value, target: Value) -> None:
         for lane in range(self.width):
             index = b.integer(0)
-            for address, moves in sources:
-                index = (index << 8) + b.load(address, np.uint8, at=lane * moves).astype(np.int64)
+            for (address, moves), size in zip(sources, (dtype.itemsize for dtype in self.operands), strict=True):
+                index = (index << 8 * size) + b.load(address, f"u{size}", at=lane * moves * size).astype(index.dtype)
             b.store(target, b.load(table, self.dtype, at=index * self.dtype.itemsize), at=lane * self.dtype.itemsize)
 
 
@@ -139,14 +150,17 @@ def elementwise(
     operands: Sequence[Operand],
     constants: np.ndarray,
     out: Operand,
-    stage: Stage | None = None,
+    ending: Stage | np.ndarray | None = None,
 ) -> None:
-    """Add a phase. The operands have the rank of `out`, and broadcast to it."""
+    """Add a phase. The operands have the rank of `out`, and broadcast to it. `ending` is a stage or a table."""
+    stage, table = (ending, None) if isinstance(ending, Stage) else (None, ending)
     *outer, (rows, row_steps), (length, steps) = _loops([*operands, out])
     is_table = formula == LOOK_UP
     most = plan.isa.vector_bytes  # One vector of bytes, or four of floats, whose latencies then overlap.
     if is_table and (constants.nbytes > 256 or length < most):
         most = _SCALAR_LOOK_UPS
+    elif formula in int16.FORMULAS:  # They have too many constants for more to stay in registers.
+        most = plan.isa.lanes * (1 + (stage is not None))
     shares_rows = rows >= 4 * plan.threads
     tasks = plan.count_tasks(
         math.prod(out.shape) * (1 if is_table and most == _SCALAR_LOOK_UPS else 3 / plan.isa.lanes)
@@ -157,10 +171,13 @@ def elementwise(
     kernel = Map(
         plan.isa, formula, tuple(operand.dtype for operand in operands), tuple(map(bool, steps[:-1])),
         (constants.dtype, 0 if is_table else constants.size), out.dtype, width, stage.code if stage else None,
+        table is not None,
     )  # fmt: skip
     if stage:
-        head = np.resize(constants.view(np.uint8), ALIGNMENT)
-        constants = np.concatenate([head, stage.table(plan.isa, block_slots(width, plan.isa.lanes))])
+        table = stage.table(plan.isa, block_slots(width, plan.isa.lanes))
+    if table is not None:
+        head = np.resize(constants.ravel().view(np.uint8), aligned(constants.nbytes))
+        constants = np.concatenate([head, table.view(np.uint8)])
 
     def calls(task: int) -> Iterator[Call]:
         if shares_rows or length < tasks * width:

@@ -7,6 +7,7 @@ import numpy as np
 
 from acl_jax.codegen.ir import Builder, Value
 from acl_jax.codegen.kernels.elementwise import exp
+from acl_jax.codegen.kernels.int16 import interpolate
 from acl_jax.codegen.schedule import Address, Microkernel, Planner
 from acl_jax.quant.fixed_point import INT32_MAX, INT32_MIN
 
@@ -72,8 +73,13 @@ class FloatSoftmax(RowKernel):
 class FixedPointSoftmax(RowKernel):
     """`kernels.softmax.quantized_softmax`. Its constants are the exponential of each distance below the maximum."""
 
+    @property
+    def result(self) -> np.dtype:
+        return self.dtype
+
     def emit_row(self, b: Builder, x: Value, constants: Value, out: Value, row: Value, length: Value) -> None:
         largest = self.maximum(b, x, length, lambda values, _: values).astype(np.int64)
+        limits, size = np.iinfo(self.result), self.result.itemsize
 
         def exponential(position: Value) -> Value:
             distance = largest - b.load(x, self.dtype, at=position).astype(np.int64)
@@ -87,12 +93,39 @@ class FixedPointSoftmax(RowKernel):
         fraction = ((word << (headroom & 31)) ^ INT32_MIN).astype(np.int64)
         inverse, bits = (
             _saturated(_one_over_one_plus(fraction) << 1),
-            b.integer(12 + 31 - 8) - headroom.astype(np.int64),
+            b.integer(12 + 31 - limits.bits) - headroom.astype(np.int64),
         )
         with b.loop(0, length) as position:
             share = (_high_multiply(inverse, exponential(position)) + (b.integer(1) << bits >> 1)) >> bits
-            stored = (bits > 31).choose(b.integer(0), share).at_most(255) + np.iinfo(self.dtype).min
-            b.store(out + row * length, stored.astype(self.dtype), at=position)
+            stored = (bits > 31).choose(b.integer(0), share).at_most(limits.max - limits.min) + limits.min
+            b.store(out + row * length * size, stored.astype(self.result), at=position * size)
+
+
+class WideningSoftmax(FixedPointSoftmax):
+    @property
+    def result(self) -> np.dtype:
+        return np.dtype(np.int16)
+
+
+class Softmax16(RowKernel):
+    """`kernels.softmax.softmax16`. Its constants are an int64 multiplier, nudge and shift, and then its two tables."""
+
+    def emit_row(self, b: Builder, x: Value, constants: Value, out: Value, row: Value, length: Value) -> None:
+        largest = self.maximum(b, x, length, lambda values, _: values).astype(np.int64)
+        multiplier, nudge, bits = (b.load(constants, np.int64, at=8 * index) for index in range(3))
+        powers, target, total = constants + 24, out + row * length * 2, b.variable(b.constant(0, np.int32))
+        with b.loop(0, length * 2, 2) as at:
+            difference = b.load(x, np.int16, at=at).astype(np.int64) - largest
+            exponent = (difference * multiplier + nudge >> bits).clip(1 - 2**16, 0)
+            exponential = interpolate(exponent + (2**15 - 1), powers)
+            b.store(target, exponential.astype(np.int16), at=at)
+            total.add(exponential)
+        headroom = b.generic("ctlz", total.get(), b.constant(0, np.bool_)).clip(1, 30)
+        fraction = ((total.get() << headroom - 1 >> 13) + 1 >> 1) - 3 * 2**15
+        inverse = interpolate(fraction.clip(-(2**15), 2**15 - 1), powers + 2 * 513)
+        with b.loop(0, length * 2, 2) as at:
+            share = (b.load(target, np.int16, at=at).astype(np.int32) * inverse >> -headroom + 30) + 1 >> 1
+            b.store(target, share.clip(0, 2**15 - 1).astype(np.int16), at=at)
 
 
 def _high_multiply(a: Value, b: Value | int) -> Value:
