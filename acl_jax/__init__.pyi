@@ -29,6 +29,7 @@ from .ops.stages import configure as configure
 from .ops.stages import validate as validate
 from .quant.requantize import quantize_multiplier as quantize_multiplier
 from .quant.requantize import requantize as requantize
+from .workflows.audio.reader import read_audio as read_audio
 from .workflows.compare import compare as compare
 from .workflows.demo import load_demo as load_demo
 from .workflows.evaluation import evaluate as evaluate

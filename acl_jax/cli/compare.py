@@ -29,6 +29,7 @@ def command(
     isolate: Annotated[
         bool, typer.Option("--isolate", help="Give each layer the other side's inputs, so that no fault spreads.")
     ] = False,
+    signature: options.Signature = None,
     rounding: options.Rounding = None,
     backends: options.Backends = None,
     threads: options.Threads = None,
@@ -36,15 +37,18 @@ def command(
     std: options.Std = None,
     crop: options.Crop = 1.0,
     resize: options.Resize = "bilinear",
+    features: options.Features = None,
+    rate: options.Rate = None,
+    frame_step: options.FrameStep = None,
     as_json: options.Json = False,
 ) -> None:
     """Find the first layer that differs from a reference.
 
     Exits with 3 if one does, and names any rounding that would have matched it.
     """
-    recipe = options.image_recipe(mean, std, crop, resize)
-    model = options.load_model(model_path, rounding, backends, threads)
-    report = acl.compare(model, *options.read_input(input_path, model, recipe), against=against, isolate=isolate)
+    recipes = options.image_recipe(mean, std, crop, resize), options.audio_recipe(features, rate, frame_step)
+    model = options.load_model(model_path, rounding, backends, threads, signature)
+    report = acl.compare(model, *options.read_input(input_path, model, *recipes), against=against, isolate=isolate)
     if as_json:
         settings = {"model": model_path, "rounding": model.rounding, "against": against, "isolate": isolate}
         print_json({**settings, "ok": report.ok, "first": report.first and asdict(report.first), **asdict(report)})

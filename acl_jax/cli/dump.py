@@ -18,6 +18,7 @@ def command(
     extension: Annotated[
         str, typer.Option("--format", metavar="NAME", help="npy, bin (raw), hex (for $readmemh) or c.")
     ] = "npy",
+    signature: options.Signature = None,
     rounding: options.Rounding = None,
     backends: options.Backends = None,
     threads: options.Threads = None,
@@ -25,6 +26,9 @@ def command(
     std: options.Std = None,
     crop: options.Crop = 1.0,
     resize: options.Resize = "bilinear",
+    features: options.Features = None,
+    rate: options.Rate = None,
+    frame_step: options.FrameStep = None,
     as_json: options.Json = False,
 ) -> None:
     """Write every layer's exact values to files.
@@ -39,9 +43,9 @@ def command(
     with options.as_usage_error():
         one_of("--format", extension, FORMATS)
     options.refuse_to_overwrite(out_dir, [model_path, input_path])
-    recipe = options.image_recipe(mean, std, crop, resize)
-    model = options.load_model(model_path, rounding, backends, threads)
-    layers = write_dump(model, options.read_input(input_path, model, recipe), out_dir, extension)["layers"]
+    recipes = options.image_recipe(mean, std, crop, resize), options.audio_recipe(features, rate, frame_step)
+    model = options.load_model(model_path, rounding, backends, threads, signature)
+    layers = write_dump(model, options.read_input(input_path, model, *recipes), out_dir, extension)["layers"]
     files = sum(len(layer["files"]) for layer in layers)
     if as_json:
         written = {"out_dir": out_dir, "format": extension, "layers": len(layers), "files": files}
