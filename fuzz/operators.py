@@ -12,7 +12,7 @@ import time
 
 import jax
 
-from acl_jax.tflite.operators import OPERATORS
+from tests.support.operator_cases import MAKERS
 from tests.support.operator_differential import RESOLVERS, Differential
 from tests.support.operator_extremes import extreme_case
 from tests.support.operator_oracle import Oracle
@@ -20,13 +20,13 @@ from tests.support.operator_oracle import Oracle
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("operators", nargs="*", default=list(OPERATORS), help="their names; by default all")
+    parser.add_argument("operators", nargs="*", default=list(MAKERS), help="their names; by default all")
     parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--seed", type=int, default=0, help="of the first round")
     parser.add_argument("--rounding", choices=RESOLVERS, default="tflite")
     parser.add_argument("--python", default=sys.executable, help="of the environment that has the interpreter")
     arguments = parser.parse_args()
-    if unknown := set(arguments.operators) - set(OPERATORS):
+    if unknown := set(arguments.operators) - set(MAKERS):
         parser.error(f"no such operator: {', '.join(sorted(unknown))}")
 
     deadline, seed, found = time.monotonic() + 60 * arguments.minutes, arguments.seed, 0

@@ -39,7 +39,7 @@ class State:
         """The tensor that has the variable's present value. One that is new is `like` this, and starts at zero."""
         if name not in self.variables:
             assert like is not None
-            zero = like.zero_point if like.quant and like.quant.axis is None else 0
+            zero = like.zero_point if like.dtype == np.int8 and like.quant and like.quant.axis is None else 0
             self.variables[name] = Variable(
                 replace(like, name=name), np.broadcast_to(like.dtype.type(zero), like.shape)
             )

@@ -10,7 +10,7 @@ from acl_jax.quant.rounding import ROUNDINGS
 from acl_jax.tflite.importer import to_graph
 from acl_jax.tflite.operators import OPERATORS
 from acl_jax.tflite.records import DTYPES
-from tests.support.operator_cases import make_case
+from tests.support.operator_cases import MAKERS, make_case
 from tests.support.operator_damage import damaged
 from tests.support.operator_draws import Draw
 from tests.support.operator_files import File
@@ -31,7 +31,7 @@ def check(record):
         return jax.tree.leaves(kernel.run(*operands))
 
     def as_held(infos):
-        return [jax.ShapeDtypeStruct(info.shape, jax.dtypes.canonicalize_dtype(info.dtype)) for info in infos]
+        return [info and jax.ShapeDtypeStruct(info.shape, jax.dtypes.canonicalize_dtype(info.dtype)) for info in infos]
 
     assert as_held(jax.eval_shape(run, *as_held(graph.input_infos(node)))) == as_held(kernel.outputs)
     return True
@@ -47,7 +47,7 @@ def damaged_cases(name, seeds):
 @pytest.mark.filterwarnings("error")
 def test_damage_is_refused_or_harmless():
     accepted = []
-    for name in OPERATORS:
+    for name in MAKERS:
         for each in damaged_cases(name, range(20)):
             try:
                 accepted.append(check(File([each]).record))

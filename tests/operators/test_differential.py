@@ -8,9 +8,9 @@ import acl_jax as acl
 from acl_jax.graph.ir import Module
 from acl_jax.tflite.exporter import to_record
 from acl_jax.tflite.importer import to_graph
-from acl_jax.tflite.operators import OPERATORS
 from acl_jax.tflite.writer import write
 from tests.support.litert import LiteRT
+from tests.support.operator_cases import MAKERS
 from tests.support.operator_differential import Differential
 from tests.support.operator_extremes import extreme_case
 from tests.support.operator_files import SAMPLES, File, case, constant, result, variable
@@ -37,7 +37,7 @@ def agreed(*cases):
 def test_random_extremes():
     with Oracle() as oracle:
         differential = Differential(oracle)
-        assert differential.faults(extreme_case(name, seed) for name in OPERATORS for seed in range(3)) == []
+        assert differential.faults(extreme_case(name, seed) for name in MAKERS for seed in range(3)) == []
     assert differential.tally["compared"] > 0.75 * differential.tally.total()
 
 

@@ -12,11 +12,13 @@ from acl_jax.graph.kinds import (  # noqa: F401
     normalization,
     pointwise,
     products,
+    recurrent,
     reductions,
     scattering,
     sequences,
     shapes,
     spectra,
+    svdf,
     unary,
     upsampling,
 )

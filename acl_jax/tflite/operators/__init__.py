@@ -6,7 +6,7 @@ import numpy as np
 
 from acl_jax.core.activation import Activation, ActivationLike, as_activation
 from acl_jax.core.errors import require
-from acl_jax.tflite.operators import detection, layers, others, shapes, slices
+from acl_jax.tflite.operators import detection, layers, others, recurrent, shapes, slices
 from acl_jax.tflite.operators.operator import FUSED_ACTIVATIONS, Entry, Operator, Translation
 from acl_jax.tflite.records import DTYPES
 
@@ -159,4 +159,5 @@ OPERATORS: dict[str, Entry] = {
     "TRANSPOSE_CONV": Entry("conv2d_transpose", _REAL + _SHORT, layers.conv2d_transpose, typed_input=2),
     "UNPACK": Entry("unstack", _NOT_INT64, shapes.unpack),
     **others.OPERATORS,
+    **recurrent.OPERATORS,
 }
