@@ -3,15 +3,17 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.workflows import tables
+from acl_jax.workflows.class_names import class_indices
 from acl_jax.workflows.decoding import has_image_contents
+from acl_jax.workflows.labels import Labels
 from acl_jax.workflows.tables import Line, Pair
 from acl_jax.workflows.text import reading_text
 
@@ -22,6 +24,9 @@ _SAMPLE_SUFFIX = re.compile(
 _HIDDEN_PREFIXES = (".", "__MACOSX", "@eaDir")
 _NAME_TITLES = ("filename", "file", "filepath", "path", "image", "imagename", "imagepath", "name")
 _INDEX_TITLES = ("label", "labelid", "classid", "classindex", "class", "target", "index")
+_CLASS_TITLES = ("classname", "labelname", "category", "labels")
+_FILE_FIRST = re.compile(rf"""(?P<file>.+{_SAMPLE_SUFFIX.pattern}["']?)[,;:|\s]+(?P<name>.+)""", re.I)
+_FILE_LAST = re.compile(rf"""(?P<name>".*?"|[^,;|\t]+) *[,;|\t]+(?P<file>.+{_SAMPLE_SUFFIX.pattern}["']?)""", re.I)
 _MANY_CLASSES = 100  # Using every class but the last is then no accident.
 
 
@@ -34,41 +39,47 @@ class Sample(NamedTuple):
 class Dataset:
     folder: Path
     samples: list[Sample] = field(default_factory=list)
-    class_folders: list[str] = field(default_factory=list)
+    class_map: dict[str, int] = field(default_factory=dict)  # From the names of folders, or those in a truth file.
+    is_by_name: bool = False  # Whether labels gave those indices, rather than their order.
     ignored: list[str] = field(default_factory=list)  # What is in the folder but is no sample; not hidden files.
     unlisted: list[str] = field(default_factory=list)  # Samples beside those that the truth file lists.
     empty_classes: list[str] = field(default_factory=list)
 
 
-def find_samples(folder: Path, truth: Path | None, classes: int, label_offset: int | None) -> Dataset:
-    """The samples, in a fixed order, with `label_offset` added. An offset allows fewer classes than `classes`."""
+def find_samples(
+    folder: Path, truth: Path | None, classes: int, label_offset: int | None, labels: Labels | None = None
+) -> Dataset:
+    """The samples, in a fixed order. Classes that have names get their indices from `class_indices`."""
     require(folder.is_dir(), f"{folder} is not a folder" if folder.exists() else f"there is no folder {folder}")
     if truth is None:
-        return _from_subfolders(folder, classes, label_offset)
+        return _from_subfolders(folder, classes, label_offset, labels or {})
     with reading_text(truth) as text:
-        return _from_truth(folder, parse_truth(text), classes, label_offset)
+        if not (named := _named_truth(tables.lines_of(text))):
+            return _from_truth(folder, parse_truth(text), classes, label_offset)
+        names = sorted({name for _, _, name in named})
+        indices, is_by_name = class_indices(
+            names, labels or {}, classes, label_offset, f"it names {len(names)} classes"
+        )
+        dataset = _from_truth(folder, [Pair(line, file, indices[name]) for line, file, name in named], classes, 0)
+        return replace(dataset, class_map=indices, is_by_name=is_by_name)
 
 
-def _from_subfolders(folder: Path, classes: int, label_offset: int | None) -> Dataset:
-    dataset, offset = Dataset(folder), label_offset or 0
+def _from_subfolders(folder: Path, classes: int, label_offset: int | None, labels: Labels) -> Dataset:
+    dataset, names = Dataset(folder), list[str]()
     for entry in _visible_entries(folder):
-        (dataset.class_folders if entry.is_dir() else dataset.ignored).append(entry.name)
-    found = len(dataset.class_folders)
-    require(found, f"{folder} has no subfolders; put each class in one, or list the classes with --truth")
-    if (label_offset is None and found != classes) or not 0 <= offset <= classes - found:
-        cure = f"no --label-offset can fit them; the last is {dataset.class_folders[-1]!r}"
-        if found <= classes:
-            cure = f"give the first folder's class index, 0 to {classes - found}, as --label-offset"
-            cure += " (1 if class 0 is background)" * (found == classes - 1)
-        raise ValidationError(f"{folder} has {found} class folders and the model has {classes} classes; {cure}")
-    for label, class_folder in enumerate(dataset.class_folders, start=offset):
+        (names if entry.is_dir() else dataset.ignored).append(entry.name)
+    require(names, f"{folder} has no subfolders; put each class in one, or list the classes with --truth")
+    found = f"{folder} has {len(names)} class folders"
+    dataset.class_map, dataset.is_by_name = class_indices(names, labels, classes, label_offset, found)
+    for class_folder, label in dataset.class_map.items():
+        count = len(dataset.samples)
         for path in files_below(folder / class_folder):
             name = str(path.relative_to(folder))
             if is_sample(path):
                 dataset.samples.append(Sample(name, label))
             else:
                 dataset.ignored.append(name)
-        if not dataset.samples or dataset.samples[-1].label != label:
+        if len(dataset.samples) == count:
             dataset.empty_classes.append(class_folder)
     require(dataset.samples, f"the subfolders of {folder} have no images, audio or arrays")
     return dataset
@@ -103,6 +114,25 @@ def parse_truth(text: str) -> list[Pair]:
         raise ValidationError(f"{strays[0]} must be a file's name and its class index, as in 'cat_01.jpg 3'")
     require(body, "it lists no files")
     return [row for row in body if isinstance(row, Pair)]
+
+
+def _named_truth(lines: Sequence[Line]) -> list[tuple[Line, str, str]]:
+    """Each line, its file and the name of its class; none if the file gives indices."""
+    rows = tables.titled_columns(lines, _NAME_TITLES, (*_INDEX_TITLES, *_CLASS_TITLES), fewest=2)
+    if rows is None:
+        start = next((position for position, line in enumerate(lines[:5]) if _SAMPLE_SUFFIX.search(line.text)), 0)
+        rows = [(line, *_file_and_class(line.text)) for line in lines[start:]]
+    if 2 * sum(bool(name) and not tables.is_number(name) for _, _, name in rows) <= len(rows):
+        return []
+    for line, file, name in rows:
+        require(file and name, f"{line} must be a file's name and its class, as in 'cat_01.jpg,cat'")
+    return rows
+
+
+def _file_and_class(text: str) -> tuple[str, str]:
+    text = text.lstrip(",;|\t")
+    match = len(text) <= tables.LONGEST_LINE and (_FILE_FIRST.fullmatch(text) or _FILE_LAST.fullmatch(text))
+    return (tables.unquoted(match["file"]), tables.unquoted(match["name"])) if match else ("", "")
 
 
 def _from_truth(folder: Path, pairs: list[Pair], classes: int, label_offset: int | None) -> Dataset:

@@ -79,7 +79,7 @@ class Scorer:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._output, self.classes = _scores_output(model)
+        self._output, self.classes = scores_output(model)
         self.fixed_batch = None if takes_any_batch(model.inputs) else samples_in_file(model)
         require(self.fixed_batch != 1, f"accuracy needs inputs and outputs with a batch axis first, got {model}")
         self.devices = jax.local_devices()[: 1 if self.fixed_batch else None]
@@ -93,15 +93,19 @@ class Scorer:
         self._scores(self._filled(zeros, samples))
 
     def score(self, batches: Iterable[Labelled]) -> Accuracy:
+        return sum((count_right(*scored) for scored in self.scores(batches)), Accuracy())
+
+    def scores(self, batches: Iterable[Labelled]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each batch's stored scores, [samples, classes], and its labels."""
         require(isinstance(batches, Iterable), f"batches must yield (inputs, labels), got {type(batches).__name__}")
-        total, running = Accuracy(), Future[Accuracy]()
-        running.set_result(Accuracy())
+        running: list[Future[tuple[np.ndarray, np.ndarray]]] = []
         # The model gets the thread, since the caller's iterator may be tied to the caller's.
         with ThreadPoolExecutor(1) as worker:
             for inputs, labels in self._checked(batches):
-                total += running.result()
-                running = worker.submit(self._count, inputs, labels)
-            return total + running.result()
+                done = [job.result() for job in running]
+                running = [worker.submit(self._timed, inputs, labels)]
+                yield from done
+            yield from (job.result() for job in running)
 
     def _checked(self, batches: Iterable[Labelled]) -> Iterator[tuple[list[Array], np.ndarray]]:
         for position, batch in enumerate(batches):
@@ -137,18 +141,22 @@ class Scorer:
         results = self._model(*(jax.device_put(inputs, self._sharding) if len(self.devices) > 1 else inputs))
         return np.asarray(results[self._output] if isinstance(results, tuple) else results).reshape(-1, self.classes)
 
-    def _count(self, inputs: Sequence[Array], labels: np.ndarray) -> Accuracy:
+    def _timed(self, inputs: Sequence[Array], labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         start = time.perf_counter()
         scores = self._scores(inputs)[: len(labels)]
         self.seconds += time.perf_counter() - start
-        own = np.take_along_axis(scores, labels[:, None], axis=1)
-        is_lower = np.arange(self.classes) < labels[:, None]
-        ahead = np.count_nonzero((scores > own) | ((scores == own) & is_lower), axis=1)
-        ahead = ahead[~np.isnan(own[:, 0])]  # NaN is never a right answer.
-        return Accuracy(len(labels), int(np.sum(ahead < 1)), int(np.sum(ahead < 5)))
+        return scores, labels
 
 
-def _scores_output(model: Model) -> tuple[int, int]:
+def count_right(scores: np.ndarray, labels: np.ndarray) -> Accuracy:
+    own = np.take_along_axis(scores, labels[:, None], axis=1)
+    is_lower = np.arange(scores.shape[1]) < labels[:, None]
+    ahead = np.count_nonzero((scores > own) | ((scores == own) & is_lower), axis=1)
+    ahead = ahead[~np.isnan(own[:, 0])]  # NaN is never a right answer.
+    return Accuracy(len(labels), int(np.sum(ahead < 1)), int(np.sum(ahead < 5)))
+
+
+def scores_output(model: Model) -> tuple[int, int]:
     """The position of the output that has a score for each class, and the number of classes."""
     require_model(model)
     outputs = model.outputs

@@ -115,15 +115,15 @@ def _keypoint_decoder(model: Model, is_asked: bool) -> Decoder | None:
     # MediaPipe's: x, y and depth in pixels, perhaps with two scores, and an output that says if the thing is there.
     flags = [position for position, info in enumerate(model.outputs) if info.size == 1 and is_real(info)]
     width = next((width for width in (5, 3) if len(first) == 1 and first[0] % width == 0), None)
-    if width and (is_asked or (flags and first[0] // width in _MANY_POINTS and _ending(model, 0) != "softmax")):
-        flag = (flags[0], _ending(model, flags[0]) == "logistic") if flags else None
+    if width and (is_asked or (flags and first[0] // width in _MANY_POINTS and ending(model, 0) != "softmax")):
+        flag = (flags[0], ending(model, flags[0]) == "logistic") if flags else None
         return Decoder("keypoints", partial(_landmarks, width, size, flag), threshold=0.2)
     maps = {position: found for position in range(len(sizes)) if (found := _map(model, position))}
     for position, heat in maps.items():
         offsets = next((other for other in maps.values() if other.shape == (*heat.shape[:2], 2 * heat.shape[2])), None)
         is_alone = len(sizes) == 1 and heat.stride > 1 and heat.shape[2] == BODY_POINTS
-        if is_asked or (offsets and heat.shape[2] in _MANY_POINTS) or (is_alone and _ending(model, 0) != "softmax"):
-            is_logit = offsets is not None and _ending(model, position) != "logistic"
+        if is_asked or (offsets and heat.shape[2] in _MANY_POINTS) or (is_alone and ending(model, 0) != "softmax"):
+            is_logit = offsets is not None and ending(model, position) != "logistic"
             return Decoder("keypoints", partial(_peaks, heat, offsets, is_logit, size), threshold=0.2)
     return None
 
@@ -177,20 +177,20 @@ def _mask_decoder(model: Model, is_asked: bool) -> Decoder | None:
     if not maps:
         return None
     scores = max(maps, key=lambda found: found.shape[0])
-    ending, channels = _ending(model, scores.position), scores.shape[2]
+    last, channels = ending(model, scores.position), scores.shape[2]
     # Heads of several sizes are a detector's, and a larger output is a picture.
     is_alone = len(maps) == len(model.outputs) and len({found.shape for found in maps}) == 1
-    if not (is_asked or (is_alone and (ending == "softmax" or 1 <= scores.stride <= _COARSEST_MASK))):
+    if not (is_asked or (is_alone and (last == "softmax" or 1 <= scores.stride <= _COARSEST_MASK))):
         return None
 
     def decode(outputs: Sequence[np.ndarray], threshold: float) -> Mask | Shades:
         values = scores.read(outputs).astype(np.float32)
         if channels > 1:
             return Mask(values.argmax(axis=-1), values)
-        if ending != "logistic" and not is_asked:
+        if last != "logistic" and not is_asked:
             return Shades(values[..., 0])
         # The one channel is class 0, and what falls short of the threshold is no class.
-        values = np.dstack([values if ending == "logistic" else _logistic(values), np.full_like(values, threshold)])
+        values = np.dstack([values if last == "logistic" else _logistic(values), np.full_like(values, threshold)])
         return Mask(-values.argmax(axis=-1), values, has_one_class=True)
 
     return Decoder("mask", decode, channels)
@@ -270,7 +270,7 @@ def _sizes(info: TensorInfo) -> list[int]:
     return [size for size in info.shape if size != 1]
 
 
-def _ending(model: Model, position: int) -> str | None:
+def ending(model: Model, position: int) -> str | None:
     """The operator, or the activation, that gives an output its meaning."""
     graph = model.compiled.source
     node, _ = _source(graph, graph.outputs[position])

@@ -12,7 +12,7 @@ _SEPARATORS = f"{_DELIMITERS}: "
 _INDEX = r"""["']?(?P<index>[-+]?[0-9]{1,9})(?:\.00?)?["']?"""  # "1.000" may mean a thousand.
 _INDEX_FIRST = re.compile(rf"{_INDEX}[.)]?[{_SEPARATORS}]+(?P<name>.+)")
 _INDEX_LAST = re.compile(rf"(?P<name>.*[^{_SEPARATORS}])[{_SEPARATORS}]+{_INDEX}")
-_LONGEST_LINE = 4096  # Of those that can be a name and an index.
+LONGEST_LINE = 4096  # Of those that can be a name and an index.
 _MOST_HEADER_LINES = 4
 
 
@@ -59,8 +59,9 @@ def find_pairs(
     A header may pick two of several columns, by the titles in `names` and `indices`, best first. Otherwise the index
     is at whichever end of the lines has it more often, and `usually_first` settles a tie.
     """
-    if (by_title := _by_title(lines, names, indices)) is not None:
-        return by_title
+    if (columns := titled_columns(lines, names, indices, fewest=3)) is not None:
+        found = ((line, name, re.fullmatch(_INDEX, index)) for line, name, index in columns)
+        return [Pair(line, name, int(match["index"])) if match else line for line, name, match in found]
     patterns = (_INDEX_FIRST, _INDEX_LAST) if usually_first else (_INDEX_LAST, _INDEX_FIRST)
     readings = ([_pair(line, pattern) for line in lines] for pattern in patterns)
     return max(readings, key=_plausibility)
@@ -73,25 +74,31 @@ def _plausibility(rows: Sequence[Pair | Line]) -> tuple[int, int]:
 
 
 def _pair(line: Line, pattern: re.Pattern[str]) -> Pair | Line:
-    match = pattern.fullmatch(line.text.lstrip(_DELIMITERS)) if len(line.text) <= _LONGEST_LINE else None
+    match = pattern.fullmatch(line.text.lstrip(_DELIMITERS)) if len(line.text) <= LONGEST_LINE else None
     return Pair(line, unquoted(match["name"]), int(match["index"])) if match else line
 
 
-def _by_title(lines: Sequence[Line], names: Sequence[str], indices: Sequence[str]) -> list[Pair | Line] | None:
+def titled_columns(
+    lines: Sequence[Line], names: Sequence[str], indices: Sequence[str], *, fewest: int
+) -> list[tuple[Line, str, str]] | None:
+    """The lines below a header of at least `fewest` titles, with their cells under one of `names` and of `indices`."""
     for position, header in enumerate(lines[:_MOST_HEADER_LINES]):
         for delimiter in _DELIMITERS:
             titles = [title_key(cell) for cell in cells(header.text, delimiter)]
             name = next((titles.index(title) for title in names if title in titles), None)
             index = next((titles.index(title) for title in indices if title in titles), None)
-            if len(titles) > 2 and name is not None and index is not None and name != index:
+            if len(titles) >= fewest and name is not None and index is not None and name != index:
                 return [_from_columns(line, delimiter, name, index) for line in lines[position + 1 :]]
     return None
 
 
-def _from_columns(line: Line, delimiter: str, name: int, index: int) -> Pair | Line:
+def _from_columns(line: Line, delimiter: str, name: int, index: int) -> tuple[Line, str, str]:
     row = cells(line.text, delimiter)
-    match = re.fullmatch(_INDEX, row[index]) if len(row) > max(name, index) else None
-    return Pair(line, row[name], int(match["index"])) if match else line
+    return (line, row[name], row[index]) if len(row) > max(name, index) else (line, "", "")
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?[0-9.,]+", cell))
 
 
 def title_key(title: str) -> str:

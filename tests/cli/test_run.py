@@ -1,9 +1,13 @@
 import zipfile
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import acl_jax as acl
+from acl_jax.tflite.reader import read
+from acl_jax.tflite.writer import write
 from tests.support import data
 from tests.support.classifiers import image_classifier, passthrough, write_images
 from tests.support.commands import acl_jax
@@ -157,3 +161,51 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path, monkeypatch):
     outcome = acl_jax("run", "model.tflite", "batch.npy", "--out", "y.npz")
     assert (outcome.code, outcome.out, outcome.err.strip()) == (130, "", "")
     assert everything_in(tmp_path) == before
+
+
+def test_a_folder_is_its_files_in_order_less_those_that_cannot_be_read(tmp_path, x):
+    for index, name in enumerate(["b.png", "a/c", "input_0.png"]):
+        (tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"{index}.png").rename(f"set/{name}")
+    for name in ("empty.jpg", "notes.txt", ".hidden.png"):
+        (tmp_path / "set" / name).touch()
+    outcome = acl_jax("run", "model.tflite", "set", "--out", "y.npz", "--json")
+    assert [sample["input"] for sample in outcome.report["samples"]] == ["set/a/c", "set/b.png", "set/input_0.png"]
+    assert [file["file"] for file in outcome.report["unreadable"]] == ["set/empty.jpg"]
+    assert "Skipped: set/empty.jpg: it is empty" in outcome.err
+    with np.load("y.npz") as saved:
+        np.testing.assert_array_equal(saved["output_0"], LiteRT("model.tflite").each_sample(x[[1, 0, 2]])[0])
+
+
+def test_more_numbered_inputs_than_the_model_has_are_no_dump(tmp_path, x):
+    for count in (1, 2):
+        np.save(f"class 0/input_{count - 1}.npy", x[0])
+        assert len(acl_jax("run", "model.tflite", "class 0", "--json").report["samples"]) == count
+
+
+def test_other_sizes():
+    def shapes(*arguments):
+        samples = acl_jax("run", *arguments, "--json").report["samples"]
+        return [sample["outputs"][0]["shape"] for sample in samples]
+
+    g = acl.GraphBuilder()
+    acl.save(acl.Model(g.build(g.abs(g.input(acl.TensorInfo((1, 1, 1, 3), np.float32))))), "fixed.tflite")
+    record = read(Path("fixed.tflite").read_bytes())
+    tensors = tuple(replace(tensor, shape_signature=(-1, -1, -1, 3)) for tensor in record.tensors)
+    Path("free.tflite").write_bytes(write(replace(record, tensors=tensors)))
+    np.save("wide.npy", np.zeros((2, 4, 5, 3), np.float32))
+    assert shapes("free.tflite", "0.png", "wide.npy") == [[8, 8, 3], [4, 5, 3], [4, 5, 3]]
+    assert shapes("fixed.tflite", "0.png", "--size", "6x2") == [[2, 6, 3]]
+    acl_jax("run", "fixed.tflite", "wide.npy").assert_fails("must have shape (1, 1, 3) or (N, 1, 1, 3)")
+    acl_jax("run", "free.tflite", "0.png", "wide.npy", "--out", "y.npz").assert_fails("outputs of one size")
+    assert acl_jax("run", "free.tflite", "0.png", "--size", "0x2").code == 2
+
+
+def test_a_signature_is_chosen():
+    path = data.path("models/more/two_signatures_int8.tflite")
+    np.save("x.npy", np.int8([50]))
+    for key in acl.load(path).signatures:
+        [sample] = acl_jax("run", path, "x.npy", "--signature", key, "--json").report["samples"]
+        model = acl.load(path, signature=key)
+        assert sample["outputs"][0]["values"] == model.outputs[0].dequantize(model(np.int8([50]))).tolist()
+    acl_jax("run", path, "x.npy", "--signature", "absent").assert_fails("absent", "add")
