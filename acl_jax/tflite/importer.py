@@ -9,6 +9,7 @@ import numpy as np
 
 from acl_jax.core.errors import ModelError, UnsupportedError, ValidationError, require
 from acl_jax.core.limits import MAX_NESTING, MAX_OPERATORS, MAX_TENSORS
+from acl_jax.core.tensor_info import real_values
 from acl_jax.graph.checks import INDEX_TYPES
 from acl_jax.graph.footprint import check_window
 from acl_jax.graph.ir import Graph, Node, Shape
@@ -186,7 +187,11 @@ def _translated(name: str, op: Operator, here: Subgraph) -> tuple[Node, Computat
         if index in state.names:
             state.present(index)
             outputs[at] = tensors.add(replace(tensors.infos[index], shape=result.shape))
-            state.assign(state.names[index], outputs[at])
+            if record.code == "DEQUANTIZE" and record.inputs[0] in tensors.constants:
+                # LiteRT does this only once, and float16 LSTMs rely on that for their first state.
+                state.start(state.names[index], real_values(tensors.constants[record.inputs[0]], op.info(0)))
+            else:
+                state.assign(state.names[index], outputs[at])
     return replace(node, outputs=tuple(outputs)), computation
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from acl_jax.core.errors import UnsupportedError, require
 from acl_jax.core.tensor_info import TensorInfo
@@ -47,6 +48,12 @@ class State:
             self._before[name] = self._now[name] = self._tensors.add(self.variables[name].info)
             self._tensors.written.add(self._now[name])
         return self._now[name]
+
+    def start(self, name: str, value: ArrayLike) -> None:
+        """Give a variable its initial value."""
+        info = self.variables[name].info
+        require(np.shape(value) == info.shape, f"the variable {name!r} cannot start with the shape {np.shape(value)}")
+        self.variables[name] = Variable(info, np.asarray(value, info.dtype))
 
     def assign(self, name: str, tensor: int) -> None:
         new = self._tensors.infos[tensor]

@@ -155,6 +155,20 @@ def test_a_built_stream_is_saved_with_its_state(dtype, tmp_path):
         g.assign(past, window)
 
 
+def test_a_float16_state_is_dequantized_only_once():
+    def make(g):
+        def widened(*shape, **fields):
+            values = np.random.default_rng(0).normal(size=shape)
+            return g.op("DEQUANTIZE", g.constant(values, np.float16), out=g.tensor(shape, **fields))
+
+        operands = g.input((1, 4)), widened(3, 4), widened(3, 3), widened(3), widened(1, 3, is_variable=True)
+        return [g.op("RNN", *operands, fused_activation_function=4)]
+
+    model, oracle = acl.load(file_of(make)), LiteRT(file_of(make))
+    xs = streams_for(model)[:, :1]
+    assert_matches(jax.lax.scan(model.step, model.initial_state(), xs)[1][:, 0], oracle.each_sample(xs[:, 0])[0])
+
+
 def endless(g):
     """Unless its input is negative."""
     return g.loop([g.input((1, 1))], lambda g, x: g.less(g.constant(0, np.float32), x), lambda g, x: [g.op("ABS", x)])

@@ -9,6 +9,7 @@ FIRST_RULES: tuple[Rule, ...] = (
     constants.remove_dead_node,
     inlining.inline_composite,
     inlining.identity_as_reshape,
+    constants.drop_empty_parts,
     constants.fold_shape,
     broadcasting.add_broadcast_reshape,
 )

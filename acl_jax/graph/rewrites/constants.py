@@ -1,6 +1,7 @@
 """Nodes that need not run with the model: those that nothing reads, and those that read only constants."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -15,6 +16,14 @@ _SMALL_RESULT = 2**16  # Elements.
 
 def remove_dead_node(editor: Editor, node: Node) -> Substitution | None:
     return None if any(map(editor.is_needed, node.outputs)) else Substitution((node,))
+
+
+def drop_empty_parts(editor: Editor, node: Node) -> Substitution | None:
+    """A loop that was written out joins its first and last results to lists that have nothing in them."""
+    if node.kind != "concatenate":
+        return None
+    parts = tuple(tensor for tensor in node.inputs if tensor is not None and editor.tensors[tensor].size)
+    return Substitution((node,), (replace(node, inputs=parts),)) if 0 < len(parts) < len(node.inputs) else None
 
 
 def fold_shape(editor: Editor, node: Node) -> Substitution | None:

@@ -14,7 +14,7 @@ from acl_jax.graph.evaluation import as_function
 from acl_jax.graph.ir import Graph, Node, Shape
 from acl_jax.graph.opdef import Context
 from acl_jax.tflite.records import OperatorRecord
-from acl_jax.tflite.state import State, Variable
+from acl_jax.tflite.state import State
 from acl_jax.tflite.tensors import Tensors
 
 
@@ -78,8 +78,7 @@ def _call_once(op: OperatorRecord, here: Subgraph) -> Node:
         function = jax.jit(as_function(graph, Context())).lower(*graph.initial_state).compile()
         values = function(*graph.initial_state)[len(graph.own_outputs) :]
     for name, value in zip(_variables([graph]), values, strict=True):
-        info = here.state.variables[name].info
-        here.state.variables[name] = Variable(info, np.asarray(value, info.dtype))
+        here.state.start(name, value)
     return _marker(here)
 
 
