@@ -36,45 +36,11 @@ def test_float16_weights():
     )
 
 
-def dynamic_range_cases(weights):
-    """Float layers whose weights come from `weights(shape, axis)`."""
-    draw = Draw(0, np.float32)
-    image, rows, bias = draw.input((1, 5, 5, 8)), draw.input((1, 3, 8)), draw.constant((8,))
-    return [
-        case("CONV_2D", [image, weights((8, 3, 3, 8), 0), bias], draw.output(), **UNIT_STEPS),
-        case("DEPTHWISE_CONV_2D", [image, weights((1, 3, 3, 8), 3), bias], draw.output(), **UNIT_STEPS),
-        case("TRANSPOSE_CONV", [constant((1, 5, 5, 8)), weights((8, 3, 3, 8), 0), image], draw.output(), **UNIT_STEPS),
-        case("FULLY_CONNECTED", [rows, weights((8, 8), 0), bias], draw.output(), keep_num_dims=True),
-        case("BATCH_MATMUL", [rows, weights((8, 6), None)], draw.output()),
-    ]
-
-
-def test_dynamic_range_models_run_on_dequantized_weights():
-    def quantized(shape, axis):
-        draw = Draw(shape, np.int8)
-        quant = (0.01, 0) if axis is None else ([draw.real(0.005, 0.02) for _ in range(shape[axis])], 0, axis)
-        return draw.constant(shape, quant, low=-127)
-
-    def dequantized(shape, axis):
-        w = quantized(shape, axis)
-        scales = np.reshape(w.quant[0], [-1 if each == axis else 1 for each in range(len(shape))])
-        return constant(w.value * np.float32(scales), np.float32)
-
-    hybrid, plain = File(dynamic_range_cases(quantized)), File(dynamic_range_cases(dequantized))
-    ours = hybrid.run()
-    assert hybrid.differences(ours, LiteRT(plain.bytes)(*plain.inputs())) == []
-    for mine, theirs in zip(ours, LiteRT(hybrid.bytes)(*hybrid.inputs()), strict=True):
-        # LiteRT also rounds the activations to 8 bits, each by up to 1/254 of their range.
-        np.testing.assert_allclose(mine, theirs, atol=0.02 * np.abs(theirs).max())
-
-
 def test_old_dynamic_range_weights_are_signed_bytes_labelled_uint8():
     draw = Draw(0, np.float32)
     x, signed = draw.input((1, 16)), Draw(0, np.int8).values((4, 16), low=-127)
     file = File([case("FULLY_CONNECTED", [x, constant(signed.view(np.uint8), np.uint8, (0.01, 0))], draw.output())])
-    (ours,), (theirs,) = file.run(), LiteRT(file.bytes)(*file.inputs())
-    assert file.differences([ours], [x.samples[0] @ (signed * np.float32(0.01)).T]) == []
-    np.testing.assert_allclose(ours, theirs, atol=0.02 * np.abs(theirs).max())  # As above.
+    assert_runs_as_litert(file)
 
 
 def test_a_fused_tanh_of_a_fully_connected_layer_is_applied():

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from acl_jax.tflite.operators import OPERATORS
+from acl_jax.tflite.operators import OPERATORS, recurrent
 from acl_jax.tflite.records import DTYPES
 from tests.support.operator_draws import Draw
 from tests.support.operator_files import SAMPLES, case, constant, result, variable
@@ -15,7 +15,10 @@ from tests.support.operator_moves import MOVE_MAKERS
 from tests.support.operator_others import MEDIAPIPE, OTHER_MAKERS
 
 NAMES_AND_TYPES = [
-    (name, DTYPES[type_name]) for name, entry in OPERATORS.items() for type_name in entry.types if name not in MEDIAPIPE
+    (name, DTYPES[type_name])
+    for name, entry in OPERATORS.items()
+    for type_name in entry.types
+    if name not in (*MEDIAPIPE, *recurrent.OPERATORS)
 ]
 
 

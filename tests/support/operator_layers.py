@@ -1,6 +1,7 @@
 """Random cases of the operators that have weights or a sliding window, and of detection."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from flatbuffers import flexbuffers
@@ -81,6 +82,23 @@ def _fully_connected(name, draw):
     *operands, y = _weighted(draw, shape, (draw.int(2, 30), depth), 0, depth)
     options = {"keep_num_dims": keep, "fused_activation_function": draw.int(0, 3), **bias_option(*operands[::2])}
     return case(name, operands, y, **options)
+
+
+def dynamic_range_case(name, draw, *, per_channel=None):
+    """A case of floats, whose weights are int8 at one scale or at one for each channel."""
+    each = LAYER_MAKERS[name](name, draw)
+    w, options = each.inputs[1], dict(each.options)
+    axis = {"DEPTHWISE_CONV_2D": 3, "BATCH_MATMUL": len(w.shape) - 1 - options.get("adj_y", 0)}.get(name, 0)
+    scales = [draw.real(0.002, 0.005) for _ in range(w.shape[axis])]
+    # These kernels read a scale for each channel, however many there are.
+    needs_each = name in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") or (
+        name == "CONV_2D" and each.inputs[0].shape[-1] != w.shape[-1]
+    )
+    has_each = needs_each or (draw.flag() if per_channel is None else per_channel)
+    quant = (draw.choice(scales, scales, scales[:1] * len(scales)), 0, axis) if has_each else (scales[0], 0)
+    if name in ("BATCH_MATMUL", "FULLY_CONNECTED"):
+        options["asymmetric_quantize_inputs"] = draw.flag()
+    return replace(each, inputs=[each.inputs[0], _int8(draw, w.shape, quant), *each.inputs[2:]], options=options)
 
 
 def layer_at_ties(name, draw):

@@ -64,6 +64,12 @@ def _int16_without_a_scale(each):
     return is_plain and (each.code in ("DIV", "MEAN", "NOT_EQUAL", "SUM") or is_clamped_pool)
 
 
+def _dynamic_product_of_stacks(each):
+    """LiteRT finds a row's scale by adding up its indices along the batch axes."""
+    is_dynamic = each.code == "BATCH_MATMUL" and each.inputs[0].dtype.kind == "f" != each.inputs[1].dtype.kind
+    return is_dynamic and sum(size > 1 for size in each.inputs[0].shape[:-2]) > 1
+
+
 def _value_beyond_its_type(each):
     x, y = each.inputs[0], each.outputs[0]
     if each.code == "QUANTIZE" and x.dtype.kind == "f" and y.quant:
@@ -165,6 +171,7 @@ def _nothing_to_read(each):
 _LIMITS = (
     _result_without_a_scale,
     _int16_without_a_scale,
+    _dynamic_product_of_stacks,
     _value_beyond_its_type,
     _ratio_that_overflows,
     _ratio_that_vanishes,

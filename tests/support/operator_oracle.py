@@ -21,7 +21,7 @@ class Refusal(Exception):
 
 
 class Oracle(contextlib.AbstractContextManager):
-    """`resolver` names an `OpResolverType`: "BUILTIN_REF" for the reference kernels, "AUTO" for XNNPACK alone."""
+    """`resolver` is "BUILTIN_REF" for the reference kernels, "AUTO" for XNNPACK alone, or "MICRO" for TFLite Micro."""
 
     def __init__(self, resolver="BUILTIN_REF", python=sys.executable):
         self._command, self._process = [python, "-P", __file__, resolver], None
@@ -63,9 +63,34 @@ def _array(data, dtype, shape):
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
 
+def _run_litert(runtime, resolver, model, inputs):
+    interpreter = runtime.Interpreter(
+        model_content=model, experimental_op_resolver_type=runtime.OpResolverType[resolver]
+    )
+    interpreter.allocate_tensors()
+    for details, value in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(details["index"], value)
+    interpreter.invoke()
+    operators = interpreter._get_ops_details()
+    delegated = {index for each in operators if each["op_name"] == "DELEGATE" for index in each["outputs"]}
+    if resolver == "AUTO" and interpreter.get_output_details()[0]["index"] not in delegated:
+        raise RuntimeError("XNNPACK did not take the operator")
+    return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
+
+
+def _run_micro(runtime, _, model, inputs):
+    """For a model with one output."""
+    interpreter = runtime.Interpreter.from_bytes(model, arena_size=2**22)
+    for position, value in enumerate(inputs):
+        interpreter.set_input(value, position)
+    interpreter.invoke()
+    return [np.array(interpreter.get_output(0))]
+
+
 def _serve(resolver):
     package = "ai_edge_litert" if importlib.util.find_spec("ai_edge_litert") else "tflite_runtime"
-    runtime = importlib.import_module(f"{package}.interpreter")
+    module, run = ("tflite_micro", _run_micro) if resolver == "MICRO" else (f"{package}.interpreter", _run_litert)
+    runtime = importlib.import_module(module)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Some kernels print.
     answers.write(b".")
@@ -74,17 +99,8 @@ def _serve(resolver):
         model, inputs = pickle.load(sys.stdin.buffer)
         signal.alarm(_HANG_SECONDS)
         try:
-            kernels = runtime.OpResolverType[resolver]
-            interpreter = runtime.Interpreter(model_content=model, experimental_op_resolver_type=kernels)
-            interpreter.allocate_tensors()
-            for details, value in zip(interpreter.get_input_details(), inputs, strict=True):
-                interpreter.set_tensor(details["index"], _array(*value))
-            interpreter.invoke()
-            answer = [_plain(interpreter.get_tensor(each["index"])) for each in interpreter.get_output_details()]
-            operators = interpreter._get_ops_details()
-            delegated = {index for each in operators if each["op_name"] == "DELEGATE" for index in each["outputs"]}
-            if resolver == "AUTO" and interpreter.get_output_details()[0]["index"] not in delegated:
-                answer = "XNNPACK did not take the operator"
+            results = run(getattr(runtime, "runtime", runtime), resolver, model, [_array(*each) for each in inputs])
+            answer = list(map(_plain, results))
         except (RuntimeError, ValueError) as error:
             answer = str(error)
         signal.alarm(0)

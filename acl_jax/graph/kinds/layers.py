@@ -1,8 +1,11 @@
-"""The operators that are layer functions. `configure` is their shape rule, and its plan is what runs."""
+"""The operators that are layer functions. `configure` is their shape rule, and its plan is what runs.
+
+Unlike the functions, they also take a float32 x with int8 weights, as a dynamic-range model has them.
+"""
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -18,7 +21,8 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import is_quantized, single_quant
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.ops import functions
-from acl_jax.ops.layer import WeightedLayer
+from acl_jax.ops.dynamic import DynamicLayer, is_dynamic, require_symmetric
+from acl_jax.ops.layer import Layer, WeightedLayer
 from acl_jax.ops.plan import Plan, select
 from acl_jax.ops.pooling import Pooling
 from acl_jax.ops.stages import describe
@@ -33,7 +37,7 @@ def conv2d(
     context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: object
 ) -> Computation:
     """`acl.conv2d`: x [N, H, W, C] and w [KH, KW, C / groups, O] give [N, OH, OW, O]."""
-    return _weighted(_plan(functions.conv2d, context, x, w, bias, **_full_precision(options)))
+    return _weighted(functions.conv2d, context, x, w, bias, options)
 
 
 @_weighted_op(layer_function=functions.depthwise_conv2d, absorbs_activation=True)
@@ -41,7 +45,7 @@ def depthwise_conv2d(
     context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: object
 ) -> Computation:
     """`acl.depthwise_conv2d`: x [N, H, W, C] and w [KH, KW, 1, C * M] give [N, OH, OW, C * M]."""
-    return _weighted(_plan(functions.depthwise_conv2d, context, x, w, bias, **_full_precision(options)))
+    return _weighted(functions.depthwise_conv2d, context, x, w, bias, options)
 
 
 @_weighted_op(layer_function=functions.conv2d_transpose)
@@ -49,7 +53,7 @@ def conv2d_transpose(
     context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None = None, **options: object
 ) -> Computation:
     """`acl.conv2d_transpose`, the adjoint of `conv2d` with the same w, stride and padding."""
-    return _weighted(_plan(functions.conv2d_transpose, context, x, w, bias, **_full_precision(options)))
+    return _weighted(functions.conv2d_transpose, context, x, w, bias, options)
 
 
 @_weighted_op(layer_function=functions.fully_connected, absorbs_activation=True)
@@ -60,16 +64,18 @@ def fully_connected(
     bias: TensorInfo | None = None,
     *,
     keepdims: bool = False,
+    asymmetric: bool = False,
     **options: object,
 ) -> Computation:
     """`acl.fully_connected`: x [N, K] and w [K, O] give [N, O]. With `keepdims`, x [..., K] gives [..., O].
 
-    As in LiteRT, the rows of K values may straddle the axes of x.
+    As in LiteRT, the rows of K values may straddle the axes of x. With int8 weights, each row of a float32 x is
+    quantized as it is used: about zero, or over its own range if `asymmetric`.
     """
     depth = w.shape[options.get("weights_layout") == "OI" or w.layout == "OI"] if w.ndim == 2 else 0
     straddles = depth and x.size % depth == 0 and all(math.prod(x.shape[i:]) != depth for i in range(x.ndim))
     rows = replace(x, shape=(x.size // depth, depth), layout=None) if straddles else x
-    computation = _weighted(_plan(functions.fully_connected, context, rows, w, bias, **_full_precision(options)))
+    computation = _weighted(functions.fully_connected, context, rows, w, bias, options, asymmetric)
     (output,) = computation.outputs
     if flag("keepdims", keepdims) and x.ndim != 2:
         require(x.shape[-1:] == (depth,), f"with keepdims the last axis of x must hold {depth} inputs, got {x.shape}")
@@ -130,12 +136,40 @@ def _plan(function: Callable[..., object], context: Context, *operands: TensorIn
     layer, method = describe(
         function, *operands, out_quant=context.out_quant, rounding=context.rounding.name, **options
     )
+    return _chosen(context, method, layer)
+
+
+def _chosen(context: Context, method: object, layer: Layer) -> Plan:
     if isinstance(method, str) and method == "auto":
         return Plan(layer, select(layer, context.target, in_a_model=True), context.target or Target("cpu"))
     return Plan.of(layer, method, context.target or host_target())
 
 
-def _weighted(plan: Plan) -> Computation:
+def _weighted(
+    function: Callable[..., object], context: Context, x: TensorInfo, w: TensorInfo, bias: TensorInfo | None,
+    options: dict[str, object], asymmetric: bool = False,
+) -> Computation:  # fmt: skip
+    options = _full_precision(options)
+    if not is_dynamic(x, w):
+        return _computation(_plan(function, context, x, w, bias, **options))
+    require_symmetric(w)
+    plan = _plan(function, context, x, replace(w, dtype=x.dtype, quant=None), bias, **options)
+    assert isinstance(plan.layer, WeightedLayer)
+    eight_bit, method = describe(function, replace(x, dtype=w.dtype), w, **options | {"activation": None})
+    assert isinstance(eight_bit, WeightedLayer)
+    dynamic = DynamicLayer(plan.layer, eight_bit, flag("asymmetric", asymmetric), partial(_chosen, context, method))
+    fields = vars(_computation(replace(plan, method=dynamic.sums.method)))
+    return replace(DynamicComputation(**fields, dynamic=dynamic), run=dynamic.run, pack=dynamic.pack)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DynamicComputation(Computation):
+    """Its `plan` only describes the layer, as if its weights were dequantized."""
+
+    dynamic: DynamicLayer
+
+
+def _computation(plan: Plan) -> Computation:
     layer = plan.layer
     assert isinstance(layer, WeightedLayer)
     # Each weight is used once for each pixel or row of the output; in a transposed convolution, of the input.

@@ -11,11 +11,14 @@ from acl_jax.core.activation import ActivationLike
 from acl_jax.core.errors import flag, is_integer, one_of, require
 from acl_jax.core.geometry import Span
 from acl_jax.core.primitives import wide
+from acl_jax.core.tensor import Array
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import INT16, broadcast_shape, integers, require_real, require_type, single_quant
 from acl_jax.graph.kinds.layers import conv2d
 from acl_jax.graph.opdef import Computation, Context, Scales, op
 from acl_jax.kernels import rescale
+from acl_jax.kernels.dynamic_range import Order, dequantize_sums
+from acl_jax.ops.dynamic import Scheme, is_dynamic, product_scheme, require_symmetric, straight_through
 from acl_jax.ops.layer import FLOAT_TYPES
 from acl_jax.quant.fixed_point import scale_by
 from acl_jax.quant.rounding import Arithmetic, OutputStage, clamp_range
@@ -30,13 +33,15 @@ def matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
     accumulators: bool = False,
+    asymmetric: bool = False,
 ) -> Computation:
     """a [..., M, K] and b [..., K, N] give [..., M, N].
 
     With `accumulators`, int8 operands give int32 sums of their stored values: as in LiteRT, zero points stay in.
+    With an int8 b, each row of a float32 a is quantized as it is used: about zero, or over its range if `asymmetric`.
     """
     require_real("a", a, or_else=INT16)
-    require_type("b", b, (a.dtype, np.int8) if a.dtype == np.int16 else (a.dtype,))
+    require_type("b", b, (a.dtype, np.int8) if a.dtype == np.int16 or is_dynamic(a, b) else (a.dtype,))
     require(min(a.ndim, b.ndim) >= 2, f"a and b must have at least 2 axes, got shapes {a.shape} and {b.shape}")
     flips = flag("transpose_a", transpose_a), flag("transpose_b", transpose_b)
     (rows, depth), (b_depth, cols) = (
@@ -52,6 +57,9 @@ def matmul(
     def computation(output: TensorInfo, run: Callable[..., rescale.Integers]) -> Computation:
         return Computation((output,), run, multiply_accumulates=output.size * depth)
 
+    if is_dynamic(a, b):
+        scheme = product_scheme(context.rounding, flag("asymmetric", asymmetric))
+        return computation(context.output(a, shape), _dynamic_product(b, flips, *scheme))
     if a.dtype in FLOAT_TYPES:
         return computation(context.output(a, shape), product)
     if flag("accumulators", accumulators):  # LiteRT leaves the zero points in.
@@ -77,6 +85,24 @@ def matmul(
     return computation(output, run_int16 if a.dtype == np.int16 else run)
 
 
+def _dynamic_product(b: TensorInfo, flips: Sequence[bool], scheme: Scheme, order: Order) -> Callable[..., Array]:
+    require_symmetric(b)
+    assert b.quant
+    w_scales, axis, columns = b.quant.scales, b.quant.axis, b.ndim - 1 - flips[1]
+    require(axis is None or axis % b.ndim == columns, f"b's scales must run along axis {columns}, got axis {axis}")
+
+    def exactly(x: jax.Array, w: jax.Array) -> Array:
+        steps, scale = scheme.quantize(x)
+        return dequantize_sums(jnp.matmul(steps.astype(np.int32), w.astype(np.int32)), scale, w_scales, order)
+
+    def smoothly(x: jax.Array, w: jax.Array) -> Array:
+        return jnp.matmul(x, w * w_scales, precision=lax.Precision.HIGHEST)
+
+    return lambda *pair: straight_through(
+        exactly, smoothly, *(matrix.mT if flip else matrix for matrix, flip in zip(pair, flips, strict=True))
+    )
+
+
 @op(clamps_floats=True)
 def conv3d(
     context: Context,
@@ -91,6 +117,7 @@ def conv3d(
 ) -> Computation:
     """Convolve x [N, D, H, W, C] with w [KD, KH, KW, C, O], as one 2-D layer whose channels hold the depth taps."""
     require_type("x", x, FLOAT_TYPES)
+    require_type("w", w, (x.dtype,))
     require(
         x.ndim == w.ndim == 5 and x.shape[-1] == w.shape[-2] and x.size and w.size,
         f"x must be [N, D, H, W, C] and w [KD, KH, KW, C, O], got shapes {x.shape} and {w.shape}",

@@ -18,7 +18,7 @@ def fuse_batch_norm(editor: Editor, node: Node) -> Substitution | None:
     if conv is None or _has_activation(conv) or node.outputs[0] in editor.quantized_later:
         return None
     parameters = [tensor for tensor in (*node.inputs[1:], *conv.inputs[1:]) if tensor is not None]
-    if not all(tensor in editor.constants for tensor in parameters):
+    if not all(tensor in editor.constants and not editor.tensors[tensor].quant for tensor in parameters):
         return None
     mean, variance, gamma, beta, w, *bias = (editor.constants[tensor].astype(np.float64) for tensor in parameters)
     layer = editor.computation(conv).layer

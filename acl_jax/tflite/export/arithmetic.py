@@ -26,6 +26,8 @@ def one_to_one(site: Site, **options: Any) -> Stored:
     fields = {stored_as: options[name] for name, stored_as in entry.fields.items()}
     if site.code in ("ADD", "SUB") and x.dtype == np.int16:
         fields["pot_scale_int16"] = options.get("by_shifts", False)
+    if options.get("asymmetric"):
+        fields["asymmetric_quantize_inputs"] = True
     if "activation" in options:
         return emit_activated(site, site.code, *inputs, activation=options["activation"], **fields)
     return site.emit(site.code, *inputs, **fields)

@@ -48,6 +48,9 @@ def check_operands(code: str, inputs: Sequence[TensorInfo], outputs: Sequence[Te
     if code == "QUANTIZE":
         targets = _REQUANTIZED_AS.get(first.dtype.name, _REQUANTIZED_AS["int8"])
         require(outputs[0].dtype.name in targets, f"LiteRT has no QUANTIZE from {first.dtype} to {outputs[0].dtype}")
+    if code == "BATCH_MATMUL" and (first.dtype, inputs[1].dtype) == (np.float32, np.int8):
+        stacked = sum(size > 1 for size in first.shape[:-2])
+        require(stacked < 2, "LiteRT's dynamic-range BATCH_MATMUL mixes up the scales of a with several batch axes")
     require(code != "DEQUANTIZE" or first.dtype != np.int32, "LiteRT has no DEQUANTIZE for int32")
     if any(info.dtype == np.int16 for info in inputs) and (code != "QUANTIZE" or outputs[0].dtype == np.int16):
         _check_int16(code, inputs, outputs[0])

@@ -14,6 +14,7 @@ from acl_jax.core.errors import require
 from acl_jax.core.layout import moves_data
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node, computation_of
+from acl_jax.graph.opdef import Computation
 from acl_jax.quant.rounding import ROUNDINGS
 from acl_jax.tflite.export.draft import Draft, Stored
 from acl_jax.tflite.operators import OPERATORS
@@ -56,9 +57,13 @@ class Site:
         self.order: Order | None = None
 
     @cached_property
+    def computation(self) -> Computation:
+        return computation_of(self.node, self.graph, ROUNDINGS["tflite"])
+
+    @property
     def layer(self) -> Any:
         """A layer's description, with all its arguments resolved."""
-        return computation_of(self.node, self.graph, ROUNDINGS["tflite"]).layer
+        return self.computation.layer
 
     @property
     def code(self) -> str:

@@ -58,7 +58,17 @@ def _features(
     x, second = inputs[0], inputs[:2][-1]
     broadcasts_over_4_axes = x.shape != second.shape and output.ndim > 4
     names_bias_type = options.get("quantized_bias_type")
+    is_dynamic = x.dtype == np.float32 and second.dtype == np.int8
+    is_asymmetric = options.get("asymmetric_quantize_inputs")
     match code:
+        case "BATCH_MATMUL":
+            return {4: is_dynamic and is_asymmetric}
+        case "CONV_2D" if is_dynamic:
+            return {2: True, 5: _is_per_channel(second), 6: x.shape[-1] != second.shape[-1]}
+        case "DEPTHWISE_CONV_2D" if is_dynamic:
+            return {4: True, 6: _is_per_channel(second)}
+        case "FULLY_CONNECTED" if is_dynamic:
+            return {3: True, 5: options.get("keep_num_dims"), 9: is_asymmetric, 12: _is_per_channel(second)}
         case "ABS" | "ADD" | "MUL" if x.dtype == np.int16 and not x.quant:
             return {{"ABS": 4, "ADD": 5, "MUL": 7}[code]: True}
         case "BATCH_TO_SPACE_ND" | "SPACE_TO_BATCH_ND":

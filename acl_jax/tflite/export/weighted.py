@@ -11,6 +11,8 @@ from acl_jax.core.errors import require
 from acl_jax.core.geometry import Geometry, resolve_padding
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
+from acl_jax.graph.kinds.layers import DynamicComputation
+from acl_jax.ops.dynamic import is_dynamic
 from acl_jax.ops.layer import WeightedLayer
 from acl_jax.tflite.export.activations import FUSED_OPTION, activate_stored, emit_activated, fused_number
 from acl_jax.tflite.export.draft import Draft, Stored, with_type
@@ -34,15 +36,16 @@ def conv2d(site: Site, **_: object) -> Stored:
     return _weighted(site, "CONV_2D", x, "OHWI", options)
 
 
-def fully_connected(site: Site, *, keepdims: bool = False, **_: object) -> Stored:
+def fully_connected(site: Site, *, keepdims: bool = False, asymmetric: bool = False, **_: object) -> Stored:
     x = site.operand() if keepdims else site.flat_operand()
-    return _weighted(site, "FULLY_CONNECTED", x, "OI", {"keep_num_dims": keepdims})
+    options: dict[str, object] = {"keep_num_dims": keepdims, "asymmetric_quantize_inputs": asymmetric}
+    return _weighted(site, "FULLY_CONNECTED", x, "OI", options)
 
 
 def conv2d_transpose(site: Site, **_: object) -> Stored:
     layer, draft = site.layer, site.draft
     site.order = layouts.permutation(layer.layout, layouts.NHWC)
-    output, (dtype, w_type) = site.output, _types(layer)
+    output, (dtype, w_type) = site.output, _types(site)
     x, w = draft.retyped(site.operand(), dtype), _transposed_weights(site, w_type)
     batch, height, width, channels = output.shape
     crops = [span.reach - 1 - span.before for span in layer.geometry.spans]
@@ -66,6 +69,8 @@ def conv2d_transpose(site: Site, **_: object) -> Stored:
 def _transposed_weights(site: Site, dtype: np.dtype) -> Stored:
     """TRANSPOSE_CONV has neither groups nor dilation, so those become weights of zero."""
     layer, value = site.layer, site.value(1)
+    if isinstance(site.computation, DynamicComputation):
+        layer = site.computation.dynamic.eight_bit
     if layer.groups == 1 and layer.geometry.dilation == (1, 1) and (value is None or value.dtype == dtype):
         return _weights(site, layouts.permutation(layer.weights_layout, "IHWO"), dtype)
     require(value is not None, "a transposed convolution with groups or dilation needs constant weights")
@@ -78,7 +83,9 @@ def _transposed_weights(site: Site, dtype: np.dtype) -> Stored:
         dense[::down, ::across, group][..., channels] = kernel[..., channels]
     dense = dense.reshape(*reach, -1, outputs)
     info = replace(layer.kernel, shape=dense.shape)
-    return _constant_weights(site.draft, dense, info, layouts.permutation("HWIO", "OHWI"), dtype)
+    return _constant_weights(
+        site.draft, dense, _with_each_scale(site, info, 3), layouts.permutation("HWIO", "OHWI"), dtype
+    )
 
 
 def conv3d(
@@ -98,7 +105,7 @@ def conv3d(
 
 def _weighted(site: Site, code: str, x: Stored, weights_layout: str, options: dict[str, object]) -> Stored:
     layer, draft, output = site.layer, site.draft, site.output
-    (dtype, w_type), fused = _types(layer), fused_number(layer.activation)
+    (dtype, w_type), fused = _types(site), fused_number(layer.activation)
     x, w = draft.retyped(x, dtype), _weights(site, layouts.permutation(layer.weights_layout, weights_layout), w_type)
     inputs = [x, w, _bias(site, x.info, w.info, layer.output_channels)]
     y = draft.emit(code, inputs, with_type(output, dtype), **options, **{FUSED_OPTION: fused}, **_bias_option(layer))
@@ -106,8 +113,11 @@ def _weighted(site: Site, code: str, x: Stored, weights_layout: str, options: di
     return y if fused else activate_stored(draft, y, layer.activation)
 
 
-def _types(layer: WeightedLayer) -> tuple[np.dtype, np.dtype]:
+def _types(site: Site) -> tuple[np.dtype, np.dtype]:
     """Those of x and of w in the file."""
+    layer = site.layer
+    if is_dynamic(site.info(0), site.info(1)):
+        return layer.x.dtype, site.info(1).dtype
     if layer.x.dtype != np.int16:
         return (_common_type(layer),) * 2
     require(not np.any(layer.signed_zero_points[1]), "the weights of an int16 layer must be symmetric")
@@ -135,10 +145,20 @@ def _common_type(layer: WeightedLayer) -> np.dtype:
 
 
 def _weights(site: Site, order: Order, dtype: np.dtype) -> Stored:
-    value, info = site.value(1), site.info(1)
-    if value is None or info.dtype == dtype:
+    letter = "I" if site.layer.name == "conv2d_transpose" else "O"
+    value, info = site.value(1), _with_each_scale(site, site.info(1), layouts.axis(site.layer.weights_layout, letter))
+    if value is None or (info.dtype, info.quant) == (dtype, site.info(1).quant):
         return site.draft.retyped(site.operand(1, order), dtype)
     return _constant_weights(site.draft, np.asarray(value), info, order, dtype)
+
+
+def _with_each_scale(site: Site, w: TensorInfo, axis: int) -> TensorInfo:
+    """All but LiteRT's plainest dynamic-range kernels read a scale for each channel, however many there are."""
+    is_plain = site.layer.name == "fully_connected" or (site.layer.name, site.layer.groups) == ("conv2d", 1)
+    if is_plain or not is_dynamic(site.info(0), w) or not w.quant or w.quant.axis is not None:
+        return w
+    require(site.value(1) is not None, "int8 weights that are not constant need a scale for each channel here")
+    return replace(w, quant=Quantization(np.full(w.shape[axis], w.quant.scale), axis=axis))
 
 
 def _constant_weights(draft: Draft, value: np.ndarray, info: TensorInfo, order: Order, dtype: np.dtype) -> Stored:

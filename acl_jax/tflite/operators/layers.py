@@ -40,11 +40,11 @@ def fully_connected(op: Operator) -> Translation:
     # LiteRT refuses a fused tanh here, where its other operators ignore one. Arm NN applies it.
     activation = Activation("tanh") if op.activation_name == "TANH" else op.activation
     keeps_axes = {"keepdims": True} if op.flag("keep_num_dims") and op.info(0).ndim != 2 else {}
-    return op.layer(weights_layout="OI", activation=activation, **keeps_axes)
+    return op.layer(weights_layout="OI", activation=activation, **keeps_axes, **_asymmetry(op))
 
 
 def matmul(op: Operator) -> Translation:
-    options = op.node(accumulators=op.output_type != op.info(0).dtype).options
+    options = op.node(accumulators=op.output_type != op.info(0).dtype, **_asymmetry(op)).options
     return Translation([op.input(0), op.weights_for(0)], options)
 
 
@@ -83,6 +83,12 @@ def without_activation(op: Operator) -> Translation:
     """For the operators whose options have a fused activation that LiteRT refuses."""
     require(op.activation_name == "NONE", f"it cannot have a fused activation, got {op.activation_name}")
     return op.node()
+
+
+def _asymmetry(op: Operator) -> dict[str, bool]:
+    """Converters also set the option where it means nothing."""
+    is_dynamic = op.info(0).dtype.kind == "f" != op.info(1).dtype.kind
+    return {"asymmetric": True} if is_dynamic and op.flag("asymmetric_quantize_inputs") else {}
 
 
 def _sliding(op: Operator) -> dict[str, Any]:

@@ -68,7 +68,7 @@ class Operator:
         """A node that reads x, the weights at position 1, and the bias if there is one."""
         inputs, w = [self.input(x), self.weights_for(x)], self.info(1)
         # LiteRT's int8 kernels take the weights' zero point to be 0, except the fully connected one with one scale.
-        has_offset = self.info(x).dtype.kind == w.dtype.kind == "i" and w.quant and w.quant.zero_points.any()
+        has_offset = self.info(x).dtype.kind == "i" and w.dtype == np.int8 and w.quant and w.quant.zero_points.any()
         if has_offset and w.quant and (self.entry.kind != "fully_connected" or w.quant.axis is not None):
             inputs[1] = self.tensors.symmetric(self._known(1))
         if self.has(bias):
@@ -76,9 +76,12 @@ class Operator:
         return Translation(inputs, options)
 
     def weights_for(self, x: int) -> int:
-        """Input 1. In a dynamic-range model it is quantized and x is not, so it is dequantized here."""
-        is_hybrid = self.info(x).dtype == np.float32 and self.info(1).dtype in EIGHT_BIT_TYPES
-        return self.tensors.dequantized(self._known(1)) if is_hybrid else self.input(1)
+        """Input 1. Beside floats, LiteRT reads it as signed bytes about zero; old converters labelled those uint8."""
+        w = self.info(1)
+        is_dynamic = self.info(x).dtype == np.float32 and w.dtype in EIGHT_BIT_TYPES
+        if is_dynamic and w.quant and (w.dtype == np.uint8 or w.quant.zero_points.any()):
+            return self.tensors.symmetric(self._known(1))
+        return self.input(1)
 
     def has(self, position: int) -> bool:
         self.asked.add(position)
