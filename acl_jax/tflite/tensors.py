@@ -155,10 +155,10 @@ class Tensors:
         return self._derived["dequantized", index]
 
     def symmetric(self, index: int) -> int:
-        """Constant weights with a zero point of 0 in place of their own."""
+        """Constant weights as int8, with a zero point of 0 in place of their own."""
         require(index in self.constants, f"tensor {index} must be a constant, as int8 weights with a zero point")
         if ("symmetric", index) not in self._derived:
-            self._derive("symmetric", index, self.constants[index], _about_zero(self.infos[index].quant))
+            self._derive("symmetric", index, self.constants[index].view(np.int8), _about_zero(self.infos[index].quant))
         return self._derived["symmetric", index]
 
     def flattened(self, index: int) -> int:
