@@ -95,7 +95,8 @@ def our_stream(model, xs, state_names):
 class Parts:
     """The operands of one operator. `kind` is "float", "hybrid", "int8" or "int16"."""
 
-    def __init__(self, name, kind, seed):
+    def __init__(self, name, kind, seed, size=None):
+        self._size = size
         self.draw = Draw([zlib.crc32(f"{name} {kind}".encode()), seed], np.float32)
         self.kind, self.rng, self.is_integer = kind, self.draw.rng.spawn(1)[0], kind.startswith("int")
         self.dtype = np.dtype(kind if self.is_integer else np.float32)
@@ -103,7 +104,7 @@ class Parts:
 
     def size(self):
         """Below, at and above the widths of vectors."""
-        return self.draw.choice(1, 3, 4, 7, 8, 13, 16, 20, 33)
+        return self._size or self.draw.choice(1, 3, 4, 7, 8, 13, 16, 20, 33)
 
     def quant(self, reach):
         if self.dtype == np.int8:
@@ -255,17 +256,21 @@ def _bidirectional(name, parts, plain):
 def _svdf(name, parts, plain, state_type=np.int16):
     draw, x = parts.draw, parts.input((parts.draw.choice(1, 1, 3), parts.size()))
     units, rank, memory = parts.size(), draw.int(1, 3), draw.choice(1, 2, 5, 8, 11, 32)
+    return _svdf_of(parts, x, units, rank, memory, has_bias=plain or draw.flag(), state_type=state_type)
+
+
+def _svdf_of(parts, x, units, rank, memory, *, has_bias, state_type=np.int16):
     w, time_w = parts.matrix(units * rank, x.shape[1]), parts.matrix(units * rank, memory)
     state = Variable(parts.dtype, (x.shape[0], units * rank * memory))
     options = parts.options(rank=rank)
     if parts.is_integer:
-        quant = parts.quant(2) if state_type == np.int8 else (draw.real(2, 20) / 2**15, 0)
+        quant = parts.quant(2) if state_type == np.int8 else (parts.draw.real(2, 20) / 2**15, 0)
         state, time_w = Variable(np.dtype(state_type), state.shape, quant), parts.stored(time_w.shape, state_type, 0.3)
         # Smaller weights keep an int16 layer's sums within 32 bits.
         time_w = replace(time_w, value=time_w.value >> 5, quant=(time_w.quant[0] * 32, 0)) if not quant[1] else time_w
         options["fused_activation_function"] = RELU
-    bias = parts.bias(units, scale_of(state, time_w)) if plain or draw.flag() else None
-    return Case(name, [x, w, time_w, bias, state], [result(x.dtype, parts.quant(2), (x.shape[0], units))], options)
+    bias = parts.bias(units, scale_of(state, time_w)) if has_bias else None
+    return Case("SVDF", [x, w, time_w, bias, state], [result(x.dtype, parts.quant(2), (x.shape[0], units))], options)
 
 
 def _basic_lstm(name, parts, plain):
@@ -301,3 +306,18 @@ NAMES_AND_KINDS = [(name, kind) for name, (_, kinds) in MAKERS.items() for kind 
 def make_case(name, kind, seed, *, plain=False, **options):
     """A `plain` one has nothing that TFLite Micro lacks."""
     return MAKERS[name][0](name, Parts(name, kind, seed), plain, **options)
+
+
+def sized_lstm(kind, shape, cells, *, time_major=False):
+    """A plain LSTM, as Keras's converter writes one."""
+    parts = Parts("sized", kind, 0, cells)
+    x, options = parts.input(shape), {"fused_activation_function": TANH, "cell_clip": 10.0, "time_major": time_major}
+    weights, state, norm, intermediates = lstm_weights(parts, x, shape[time_major], plain=True)
+    options["asymmetric_quantize_inputs"] = kind == "hybrid"
+    inputs = [x, *weights, *state, *norm]
+    return StatefulCase("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, [like(x, state[0])], options, intermediates)
+
+
+def sized_svdf(kind, features, filters, memory):
+    parts = Parts("sized", kind, 0)
+    return _svdf_of(parts, parts.input((1, features)), filters, 1, memory, has_bias=True)

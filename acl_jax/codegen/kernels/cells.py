@@ -15,6 +15,7 @@ from acl_jax.core.activation import Activation
 from acl_jax.core.recurrence import CELL, FORGET, OUTPUT, IntegerLstm, Ratio, Recurrence
 from acl_jax.quant import gates
 from acl_jax.quant.fixed_point import INT32_MAX, INT32_MIN
+from acl_jax.quant.interpolation import SIGMOID_TABLE
 
 Vectors = Callable[[Value], Value]  # From the first of a vector's cells to its values.
 
@@ -168,8 +169,6 @@ def _clip(x: Value, limit: float) -> Value:
 
 
 class IntegerCells(Cells):
-    """Under TFLite Micro's arithmetic, `weights` also has its "table" of the logistic function."""
-
     @property
     def integer(self) -> IntegerLstm:
         assert self.layer.integer
@@ -245,10 +244,10 @@ class IntegerCells(Cells):
 
     def _interpolate(self, x: Value, bits: int) -> Value:
         """Between the table's entries on either side of |x| / 2**bits, with that many more fraction bits."""
-        size = x.at_least(-x)
+        size, table = x.at_least(-x), self.b.read_only("sigmoid", SIGMOID_TABLE.astype(np.uint16).tobytes(), 4)
         pairs = places = (size >> bits).at_most(254) * 2
         for lane in range(x.lanes):
-            pair = self.b.load(self.weights["table"].address, np.int32, at=places.lane(lane))
+            pair = self.b.load(table, np.int32, at=places.lane(lane))
             pairs = self.b.value(f"insertelement {pairs}, {pair}, i32 {lane}", np.int32, x.lanes)
         below, above = pairs & 0xFFFF, pairs >> 16 & 0xFFFF
         return (below << bits) + (size & (1 << bits) - 1) * (above - below)

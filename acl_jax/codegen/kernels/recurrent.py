@@ -15,11 +15,10 @@ from acl_jax.codegen.kernels.layer import Array, laid_out, pad_axis
 from acl_jax.codegen.kernels.streams import Matrix, Record, Row, padded, schedule_streams
 from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner
 from acl_jax.core.recurrence import Recurrence
-from acl_jax.quant.interpolation import SIGMOID_TABLE
 
 _ROLES = (
     *("x", "aux", "h", "c", "y", "last h", "last c"),
-    *("w", "aux_w", "r", "projection", "bias", "peephole", "norm", "projection_bias", "table"),
+    *("w", "aux_w", "r", "projection", "bias", "peephole", "norm", "projection_bias"),
 )
 _VECTOR_CYCLES = 200  # Of the activations of a vector of cells.
 
@@ -63,7 +62,7 @@ class Recur(Microkernel):
     def emit(
         self, b: Builder, x: Value, aux: Value, h: Value, c: Value, y: Value, last_h: Value, last_c: Value, w: Value,
         aux_w: Value, r: Value, projection: Value, bias: Value, peephole: Value, norm: Value, projection_bias: Value,
-        table: Value, scratch: Value, *, first: Value, count: Value, y_stride: Value,
+        scratch: Value, *, first: Value, count: Value, y_stride: Value,
     ) -> None:  # fmt: skip
         """`y_stride` counts the elements from one step's outputs to the next."""
         isa, layer, integer, matrices = self.isa, self.layer, self.layer.integer, self.matrices
@@ -73,7 +72,6 @@ class Recur(Microkernel):
         weights = {
             role: Row(addresses[role], sum_dtype if "bias" in role else self._cell_dtype) for role, _ in layer.weights
         }
-        weights["table"] = Row(table, np.dtype(np.uint16))
         state = [("h", h, last_h, layer.outputs), ("c", c, last_c, layer.cells)][: 1 + (layer.gates > 1)]
         rescalings = {"w": integer.x, "r": integer.h, "projection": integer.projection} if integer else {}
 
@@ -126,8 +124,6 @@ def recur(plan: Planner, layer: Recurrence, places: Mapping[str, Address], y_str
     """Add a phase. `places` has, by role, the operands, the packed weights, "y", "last h" and "last c"."""
     isa, kernel = plan.isa, Recur(plan.isa, layer)
     cycles = sum(matrix.cycles for matrix in kernel.matrices.values()) + _VECTOR_CYCLES * layer.cells / isa.lanes
-    if layer.integer and layer.integer.as_micro:
-        places = {**places, "table": plan.constant(SIGMOID_TABLE.astype(np.uint16))}
 
     def call(scratch: Address, streams: range, tiled: bool) -> Call:
         addresses = (places.get(role, scratch) for role in _ROLES)
