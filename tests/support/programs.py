@@ -171,6 +171,7 @@ def loop_until_large(g):
 
 
 def nested_loops_with_a_variable(g):
+    """The inner one is short enough to be written out."""
     g.start(total=np.ones((1, 4), np.float32))
 
     def repeat(g, times, x, make):
@@ -183,7 +184,7 @@ def nested_loops_with_a_variable(g):
         g.assign(g.handle("total"), g.op("ADD", g.read(g.handle("total"), (1, 4)), x))
         return g.op("TANH", x)
 
-    y = repeat(g, 2, g.input((1, 4)), lambda g, x: repeat(g, 3, x, add))
+    y = repeat(g, 70, g.input((1, 4)), lambda g, x: repeat(g, 2, x, add))
     return y, g.read(g.handle("total"), (1, 4))
 
 

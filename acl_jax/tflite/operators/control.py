@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from acl_jax.core.errors import UnsupportedError, require
-from acl_jax.core.limits import MAX_UNROLLED_TURNS
+from acl_jax.core.limits import MAX_OPERATORS, MAX_UNROLLED_TURNS
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.evaluation import as_function
 from acl_jax.graph.ir import Graph, Node, Shape
@@ -16,6 +16,8 @@ from acl_jax.graph.opdef import Context
 from acl_jax.tflite.records import OperatorRecord
 from acl_jax.tflite.state import State
 from acl_jax.tflite.tensors import Tensors
+
+_FEW_TURNS, _FEW_NODES = 64, 1500
 
 
 class Argument(NamedTuple):
@@ -112,15 +114,18 @@ def _if(op: OperatorRecord, here: Subgraph) -> Node:
 
 
 def _while(op: OperatorRecord, here: Subgraph) -> Node:
-    """A loop stays one unless its shapes change from turn to turn, as in a converter's form of a growing list."""
+    """A short loop is written out, so that it can be generated code. So must one be whose shapes change."""
     numbers = [op.options.get(f"{part}_subgraph_index", 0) for part in ("cond", "body")]
     start = list(map(here.argument, op.inputs))
-    try:
-        return _loop(op, here, start, *numbers)
-    except UnsupportedError:
-        if turns := _unrolled(here, start, *numbers):
-            return _running("composite", op, here, op.inputs, turns[-1].results(), body=_chained(turns))
-        raise
+    turns = _unrolled(here, start, *numbers, most_turns=_FEW_TURNS, most_nodes=_FEW_NODES)
+    if not turns:
+        try:
+            return _loop(op, here, start, *numbers)
+        except UnsupportedError:
+            turns = _unrolled(here, start, *numbers, most_turns=MAX_UNROLLED_TURNS, most_nodes=MAX_OPERATORS)
+            if not turns:
+                raise
+    return _running("composite", op, here, op.inputs, turns[-1].results(), body=_chained(turns))
 
 
 def _loop(op: OperatorRecord, here: Subgraph, start: Sequence[Argument], test: int, step: int) -> Node:
@@ -129,7 +134,7 @@ def _loop(op: OperatorRecord, here: Subgraph, start: Sequence[Argument], test: i
     condition, body = here.other(test, arguments).graph, here.other(step, arguments)
     require(len(body.results()) == len(start), f"its body must give {len(start)} outputs, not {len(body.results())}")
     if _forms(body.results()) != _forms(start):
-        raise UnsupportedError("WHILE whose shapes depend on the model's inputs")
+        raise UnsupportedError("WHILE whose shapes depend on the model's inputs or on too many turns")
     if condition.state_inputs != condition.state_outputs:
         raise UnsupportedError("WHILE whose condition assigns a variable")
     node = _running("while_loop", op, here, op.inputs, start, condition=condition, body=body.graph)
@@ -137,10 +142,12 @@ def _loop(op: OperatorRecord, here: Subgraph, start: Sequence[Argument], test: i
     return replace(node, options={**node.options, "condition": condition})
 
 
-def _unrolled(here: Subgraph, arguments: Sequence[Argument], test: int, step: int) -> list[Subgraph] | None:
-    """The body for each turn, or None if their number depends on the inputs."""
+def _unrolled(
+    here: Subgraph, arguments: Sequence[Argument], test: int, step: int, *, most_turns: int, most_nodes: int
+) -> list[Subgraph] | None:
+    """The body for each turn, or None if they are too many, or their number depends on the inputs."""
     turns: list[Subgraph] = []
-    while len(turns) <= MAX_UNROLLED_TURNS:
+    while len(turns) <= most_turns and most_nodes >= 0:
         condition = here.other(test, arguments)
         flags = [result.value for result in condition.results()]
         if len(flags) != 1 or flags[0] is None or flags[0].size != 1 or condition.graph.initial_state:
@@ -148,8 +155,13 @@ def _unrolled(here: Subgraph, arguments: Sequence[Argument], test: int, step: in
         if not flags[0].item():
             return turns
         turns.append(here.other(step, arguments))
-        arguments = turns[-1].results()
-    raise UnsupportedError(f"WHILE whose shapes change, for more than {MAX_UNROLLED_TURNS:,} turns")
+        arguments, most_nodes = turns[-1].results(), most_nodes - _count_nodes(turns[-1].graph)
+    return None
+
+
+def _count_nodes(graph: Graph) -> int:
+    inner = (option for node in graph.nodes for option in node.options.values() if isinstance(option, Graph))
+    return len(graph.nodes) + sum(map(_count_nodes, inner))
 
 
 def _chained(turns: Sequence[Subgraph]) -> Graph:
