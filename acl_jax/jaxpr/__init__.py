@@ -1,0 +1,1 @@
+"""A JAX function to a `Graph`, by its jaxpr. Nothing else knows JAX's primitives by name."""
