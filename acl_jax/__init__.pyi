@@ -17,6 +17,7 @@ from .model.files import save as save
 from .model.interpreter import Interpreter as Interpreter
 from .model.interpreter import OpResolverType as OpResolverType
 from .model.model import Model as Model
+from .model.tracing import from_jax as from_jax
 from .ops.columns import col2im as col2im
 from .ops.columns import im2col as im2col
 from .ops.functions import conv2d as conv2d
