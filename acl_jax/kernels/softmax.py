@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from acl_jax.quant import elementary
 from acl_jax.quant.fixed_point import INT32_MAX, high_multiply, rounding_shift, scale, split_multiplier
 from acl_jax.quant.interpolation import interpolate, sample
+from acl_jax.quant.rounding import Rounding
 from acl_jax.quant.table import look_up
 
 _INPUT_FRACTION_BITS = 26
@@ -28,10 +29,10 @@ def quantized_softmax(x: jax.Array, step: float, dtype: np.dtype) -> jax.Array:
     return jnp.minimum(shares + limits.min, limits.max).astype(dtype)
 
 
-def softmax16(x: jax.Array, step: float, *, twice: bool) -> jax.Array:
+def softmax16(x: jax.Array, step: float, rounding: Rounding) -> jax.Array:
     """Softmax of int16 values over the last axis, in 32,768ths."""
-    powers, inverses = tables16()
-    exponents = scale(-_below_maximum(x), *multiplier16(step), twice=twice)
+    powers, inverses = tables16(rounding)
+    exponents = scale(-_below_maximum(x), *multiplier16(step), twice=rounding.twice)
     exponentials = interpolate(powers, exponents.clip(min=1 - 2**16) + (2**15 - 1))
     total = exponentials.sum(axis=-1, dtype=np.int32, keepdims=True)
     headroom = lax.clz(total)
@@ -46,12 +47,12 @@ def multiplier16(step: float) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
 
 
 @cache
-def tables16() -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+def tables16(rounding: Rounding) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
     """Those of exp(x) from -10 to 0, and of 1 / (1 + x) from 0 to 1."""
-    after = 2 / 65535, 0
+    after, real = (2 / 65535, 0), np.float32 if rounding.name == "tflite_micro" else np.float64
     return (
-        sample(np.exp, (10 / 65535, 2**15 - 1), after, np.float64),
-        sample(lambda x: 1 / (1 + x), (1 / 65535, -(2**15)), after, np.float64),
+        sample(lambda x: np.exp(x.astype(np.float64)).astype(real), (10 / 65535, 2**15 - 1), after, real),
+        sample(lambda x: 1 / (1 + x), (1 / 65535, -(2**15)), after, real),
     )
 
 

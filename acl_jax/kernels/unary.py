@@ -68,15 +68,15 @@ def sqrt(x: Steps, in_scale: float, out_scale: float) -> Steps:
 
 def rsqrt(x: Steps, in_scale: float, out_scale: float, *, rounding: Rounding) -> Steps:
     """Zero gives the largest value, and so do negative numbers, which LiteRT refuses."""
-    root_multiplier, root_shift = (part[np.maximum(x, 0)] for part in _inverse_roots())
+    root_multiplier, root_shift = (part[np.maximum(x, 0)] for part in _inverse_roots(256 if x.max() < 256 else 2**16))
     fine = scale(np.ones_like(x), root_multiplier, root_shift + 20, twice=rounding.twice)
     multiplier, shift = split_multiplier(1 / rounding.quotient([math.sqrt(in_scale), out_scale], [1]))
     return np.where(x > 0, scale(fine, multiplier, shift - 20, twice=rounding.twice), _BEYOND_ANY_RANGE)
 
 
 @cache
-def _inverse_roots() -> list[Steps]:
-    return [np.asarray(part) for part in elementary.inverse_sqrt(np.arange(256, dtype=np.int32))]
+def _inverse_roots(count: int) -> list[Steps]:
+    return [np.asarray(part) for part in elementary.inverse_sqrt(np.arange(count, dtype=np.int32))]
 
 
 def hard_swish(x: Steps, in_scale: float, out_scale: float) -> Steps:

@@ -164,8 +164,8 @@ class WeightedLayer(Layer):
 
     @property
     def arithmetic(self) -> Arithmetic:
-        is_short = self.has_wide_sums and self.usual_arithmetic is not Arithmetic.FLOAT64
-        return Arithmetic.FIXED_SHORT if is_short else self.usual_arithmetic
+        keeps_float64 = self.usual_arithmetic is Arithmetic.FLOAT64 and self.w.dtype != np.int16
+        return Arithmetic.FIXED_SHORT if self.has_wide_sums and not keeps_float64 else self.usual_arithmetic
 
     @property
     def usual_arithmetic(self) -> Arithmetic:
@@ -174,8 +174,9 @@ class WeightedLayer(Layer):
 
     @property
     def has_wide_sums(self) -> bool:
-        """As in LiteRT, an int16 layer sums in 64 bits unless its bias is int32. A depthwise one always does."""
-        is_narrow = self.bias and self.bias.dtype == np.int32 and self.name != "depthwise_conv2d"
+        """As in LiteRT, an int16 layer sums in 64 bits unless its bias is int32, and some always do."""
+        is_always = self.name == "depthwise_conv2d" or self.w.dtype == np.int16
+        is_narrow = self.bias and self.bias.dtype == np.int32 and not is_always
         return self.x.dtype == np.int16 and self.output.quant is not None and not is_narrow
 
     @property

@@ -126,9 +126,7 @@ class OutputStage:
             case Arithmetic.FIXED_SHORT:
                 multiplier, bits = self.short_fixed_point
                 steps = ((accumulators * multiplier + (1 << bits >> 1)) >> bits).clip(low, high)
-            case Arithmetic.FLOAT64 if accumulators.dtype == np.int64:
-                steps = _round_float64(accumulators, self.ratio, low, high)
-            case Arithmetic.FLOAT64 if not _rounds_as_fixed_point(self.ratio, low, high):
+            case Arithmetic.FLOAT64 if self.dtype.itemsize > 1 or not _rounds_as_fixed_point(self.ratio, low, high):
                 steps = wide(lambda acc: _round_float64(acc, self.ratio, low, high))(accumulators)
             case _:
                 twice, signed = self.arithmetic is Arithmetic.FIXED_TWICE, self.negatives_matter

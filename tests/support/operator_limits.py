@@ -15,7 +15,7 @@ _ON_STORED_VALUES = (*MOVE_MAKERS, "CAST", "FLOOR_DIV", "MAXIMUM", "MINIMUM", "N
 
 def known_limit(each, rounding):
     with np.errstate(all="ignore"):
-        own = {"tflite_2_14": [_fault_of_2_14], "xnnpack": [_floats_that_are_not_finite]}.get(rounding, [])
+        own = {"tflite_2_14": [_fault_of_2_14], "xnnpack": [_floats_that_are_not_finite], "tflite_micro": [_fault_of_micro]}.get(rounding, [])
         own += [_floats_that_are_not_finite] * (each.code in FOR_FINITE_FLOATS)
         return any(limit(each) for limit in (*_LIMITS, *own))
 
@@ -23,6 +23,11 @@ def known_limit(each, rounding):
 def _floats_that_are_not_finite(each):
     """What XNNPACK makes of them depends on the instruction set."""
     return any(x and x.dtype.kind == "f" and not np.isfinite(held(x)).all() for x in each.inputs)
+
+
+def _fault_of_micro(each):
+    """It reads the int32 bias of an int16 TRANSPOSE_CONV as int64."""
+    return each.code == "TRANSPOSE_CONV" and "quantized_bias_type" in each.options
 
 
 def _fault_of_2_14(each):

@@ -35,7 +35,7 @@ def _softmax16_constants(site: Site) -> np.ndarray:
     multiplier, shift = softmax.multiplier16(softmax16_step(site.option("beta", 1.0), site.x, site.rounding))
     factor, nudge, if_negative, bits = stage_of(site, multiplier, shift).factors
     head = np.concatenate([factor, nudge - if_negative, bits]).view(np.int16)
-    return np.concatenate([head, *softmax.tables16()]).astype(np.int16)
+    return np.concatenate([head, *softmax.tables16(site.rounding)]).astype(np.int16)
 
 
 def _argmax(site: Site) -> Form | None:

@@ -99,7 +99,7 @@ def softmax(context: Context, x: TensorInfo, *, beta: float = 1.0, dtype: DTypeL
     require(beta > 0, f"beta must be positive for a quantized x, got {beta}")
     step = float(np.float32(beta)) * single_quant("x", x).scale
     if x.dtype == np.int16:
-        run = partial(softmax16, step=softmax16_step(beta, x, context.rounding), twice=context.rounding.twice)
+        run = partial(softmax16, step=softmax16_step(beta, x, context.rounding), rounding=context.rounding)
         return Computation((output_at(Quantization(2**-15), context, x),), run, batched=x.ndim > 1)
     limits = np.iinfo(result.dtype)
     output = output_at(Quantization(2**-limits.bits, limits.min), context, result)

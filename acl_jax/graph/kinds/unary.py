@@ -62,7 +62,8 @@ def rsqrt(context: Context, x: TensorInfo) -> Computation:
     """1 / sqrt(x)."""
     require_real("x", x, or_else=INT16)
     sampled = _on_positive(lambda real: 1 / np.sqrt(real), 2**15 - 1, context.output(x))
-    return elementwise(context, x, lax.rsqrt, partial(unary.rsqrt, rounding=context.rounding), sampled)
+    formula = partial(unary.rsqrt, rounding=context.rounding)
+    return elementwise(context, x, lax.rsqrt, formula, None if context.rounding.name == "tflite_micro" else sampled)
 
 
 def _on_positive(function: unary.RealFunction, otherwise: int, output: TensorInfo) -> unary.RealFunction:
