@@ -1,6 +1,6 @@
-"""The rounding "onnx" of 8-bit operators that are not layers.
+"""The rounding "onnx" of operators that are not layers.
 
-ONNX defines an elementwise one as a float32 operator between a DequantizeLinear and a QuantizeLinear. A sum has no
+ONNX defines an elementwise one on 8-bit values as a float32 operator between a DequantizeLinear and a QuantizeLinear. A sum has no
 defined order there, so it is added up in integers and scaled once, as onnxruntime does.
 """
 
@@ -31,7 +31,13 @@ def run_as_onnx(
     kind: str, operands: Sequence[Any], output: TensorInfo, options: Mapping[str, Any], define: Callable[..., _Run]
 ) -> _Run | None:
     """None for a node that rounds as with "tflite". `define` gives the node's function for other operands."""
-    x = operands[0]
+    x = operands[0] if operands and operands[0] else output
+    if x.dtype == np.float32 and kind in ("max", "min"):  # LiteRT's are always finite.
+        return partial(
+            getattr(jnp, kind), axis=distinct_axes(options["axes"], x), keepdims=options.get("keepdims", False)
+        )
+    if x.dtype == np.float32 and kind == "log_softmax":
+        return _log_softmax
     if not _is_quantized(output):
         return None
     if kind == "quantize" and x.dtype == np.float32:
@@ -74,6 +80,12 @@ def mean_stage(x: TensorInfo, output: TensorInfo, count: int) -> OutputStage:
     assert x.quant
     assert output.quant
     return _stage(float32_ratio(x.quant.scale, output.quant.scale * count), output)
+
+
+def _log_softmax(x: jax.Array) -> jax.Array:
+    """The largest term is kept out of the sum, so that a logarithm near 0 keeps its digits, as ONNX's tests ask."""
+    shifted, is_largest = x - x.max(-1, keepdims=True), jnp.arange(x.shape[-1]) == x.argmax(-1, keepdims=True)
+    return shifted - jnp.log1p(jnp.where(is_largest, 0, jnp.exp(shifted)).sum(-1, keepdims=True))
 
 
 def _matmul(infos: Sequence[Any], output: Any, flips: Sequence[object], *codes: jax.Array) -> Integers:

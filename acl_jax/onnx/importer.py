@@ -28,7 +28,7 @@ def to_module(file: bytes, folder: Path | None) -> Module:
         source = read(file, folder)
         declared = [_declared_shape(each) for each in source.inputs]
     except UnsupportedError as error:
-        raise UnsupportedError(f"unsupported {str(error).removeprefix('unsupported ')}") from None
+        raise UnsupportedError(f"unsupported {error}") from None
     least = [tuple(1 if size is None else size for size in shape) for shape in declared]
     usual = [
         tuple(_IMAGE_SIDE if size is None and axis else low for axis, (size, low) in enumerate(zip(*pair, strict=True)))

@@ -15,7 +15,6 @@ from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorPro
 from acl_jax.core.errors import ModelError, UnsupportedError
 from acl_jax.core.limits import MAX_CONSTANT_BYTES, MAX_OPERATORS, MAX_RANK, MAX_TENSOR_BYTES, MAX_TENSORS
 
-_OLDEST_OPSET = 7  # Before it, broadcasting had other rules.
 _TYPES = {
     "BOOL", "INT8", "UINT8", "INT16", "UINT16", "INT32", "UINT32", "INT64", "UINT64",
     "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE",
@@ -42,15 +41,13 @@ def read(file: bytes, folder: Path | None) -> Source:
         model = ModelProto.FromString(file)
     except DecodeError as error:
         raise ModelError(f"this is an ONNX model, but damaged or cut short ({error})") from None
-    version, newest = opsets(model).get(""), onnx.defs.onnx_opset_version()
+    version, newest = opsets(model).get("", 0), onnx.defs.onnx_opset_version()
     if not model.graph.output or not model.opset_import:
         raise ModelError(
             f"this is an ONNX model, but damaged or cut short: it has no {'opset' if model.graph.output else 'output'}"
         )
-    if version is not None and not _OLDEST_OPSET <= version <= newest:
-        raise UnsupportedError(
-            f"unsupported opset {version}; export the model with one from {_OLDEST_OPSET} to {newest}"
-        )
+    if version > newest:
+        raise UnsupportedError(f"opset {version}; the onnx package that is installed knows those up to {newest}")
     nodes = list(all_nodes([*model.graph.node, *(node for function in model.functions for node in function.node)]))
     tensors = list(_all_tensors(model.graph, nodes))
     if len(nodes) > MAX_OPERATORS or len(tensors) > MAX_TENSORS:

@@ -18,6 +18,7 @@ from acl_jax.onnx.operators.operator import Operator, Result
 from acl_jax.onnx.reader import all_nodes, domain_of, initializers, opsets, subgraphs, text, to_array
 
 _DEEPEST_NESTING = 40  # Of functions and subgraphs.
+_OLDEST_OPSET = 7  # Before it, broadcasting had other rules.
 _MISSING: Any = object()  # What an unsupported node gives.
 # What NumPy and Python raise where a node's attributes contradict each other or its operands.
 _CONTRADICTIONS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
@@ -234,6 +235,8 @@ def _running_order(
 def _checked_schema(node: NodeProto, version: int, attributes: Mapping[str, AttributeProto]) -> onnx.defs.OpSchema:
     require(onnx.defs.has(node.op_type, version), f"opset {version} does not have it")
     schema: Any = onnx.defs.get_schema(node.op_type, version)
+    if version < _OLDEST_OPSET and onnx.defs.get_schema(node.op_type, _OLDEST_OPSET).since_version > version:
+        raise UnsupportedError(f"of opset {version}")
     count, declared = len(node.input), schema.attributes
     require(schema.min_input <= count <= schema.max_input, f"it cannot have {count} inputs")
     for given, formal in zip(node.input, schema.inputs, strict=False):

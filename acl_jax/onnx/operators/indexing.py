@@ -5,9 +5,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from acl_jax.core.errors import UnsupportedError, axis_index, require
+from acl_jax.core.errors import axis_index, one_of, require
 from acl_jax.onnx.network import Value
 from acl_jax.onnx.operators.operator import Operator, translates
+from acl_jax.onnx.operators.reductions import reduced
 
 
 @translates("Slice")
@@ -87,10 +88,10 @@ def _gather_elements(op: Operator, x: Value, indices: Value, *, axis: int) -> Va
 def _rows(x: Value, indices: Value, shared: int = 0) -> tuple[Value, Value]:
     """(x with the axes that GatherND indexes made one, the place of each index along that)."""
     depth = indices.shape[-1]
-    require(0 < depth <= x.ndim - shared, f"indices of shape {indices.shape} are no positions in {x.shape}")
+    require(depth <= x.ndim - shared, f"indices of shape {indices.shape} are no positions in {x.shape}")
     sizes = x.shape[shared : shared + depth]
     steps = [math.prod(sizes[axis + 1 :]) for axis in range(depth)]
-    places = (_from_the_front(indices, sizes) * steps).apply("sum", axes=(-1,), keepdims=False)
+    places = reduced("sum", _from_the_front(indices, sizes) * steps, [-1]).reshape(*indices.shape[:-1])
     return x.reshape(*x.shape[:shared], math.prod(sizes), *x.shape[shared + depth :]), places
 
 
@@ -129,6 +130,9 @@ def _scatter(x: Value, places: Value, updates: Value, reduction: str) -> Value:
     column = places.reshape(count, 1)
     if reduction == "add":
         return x + updates.apply("scatter_nd", column, shape=x.shape)
+    if reduction == "mean":
+        terms = x.like(1).broadcast_to(updates.shape).apply("scatter_nd", column, shape=x.shape) + 1
+        return _scatter(x, places, updates, "add").compute("div" if x.dtype.kind == "f" else "floor_div", terms)
     # Which update goes to which row. Several may share a row, where the last one wins.
     net.reserve(x.shape[:1])
     hits = column.compute("equal", np.arange(x.shape[0])).reshape(count, x.shape[0], *[1] * (x.ndim - 1))
@@ -136,8 +140,7 @@ def _scatter(x: Value, places: Value, updates: Value, reduction: str) -> Value:
         numbers = net.constant(np.arange(count, dtype=np.int32).reshape(count, *[1] * x.ndim))
         last = hits.where(numbers, -1).apply("max", axes=(0,), keepdims=False)
         return (last < 0).where(x, updates.apply("gather", last.reshape(-1).compute("maximum", 0), axis=0))
-    if reduction not in ("mul", "max", "min"):
-        raise UnsupportedError(f"with the reduction {reduction!r}")
+    one_of("reduction", reduction, ("add", "max", "mean", "min", "mul", "none"))
     spread = hits.where(updates.reshape(count, 1, *x.shape[1:]), 1 if reduction == "mul" else x)
     joined = spread.compute("prod" if reduction == "mul" else reduction, axes=(0,), keepdims=False)
     return x.compute({"mul": "mul", "max": "maximum", "min": "minimum"}[reduction], joined)

@@ -46,8 +46,8 @@ def _matmul(op: Operator, a: Value, b: Value) -> Value:
 def gemm(
     op: Operator, a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
 ) -> Value:
-    require(a.ndim == b.ndim == 2, f"A and B must be matrices, got shapes {a.shape} and {b.shape}")
-    x, w = a.transpose(1, 0) if transA else a, b if transB else b.transpose(1, 0)
+    require(a.ndim and b.ndim == 2, f"A must have an axis and B two, got shapes {a.shape} and {b.shape}")
+    x, w = a.moveaxis(-1, -2) if transA and a.ndim > 1 else a, b if transB else b.transpose(1, 0)
     c = c if c is None or beta == 1 else c * beta if beta else None
     if alpha == 1 and c and c.array is not None and c.shape[-1:] == (c.size,) == w.shape[:1]:
         return dense(x, w, c.reshape(c.size))

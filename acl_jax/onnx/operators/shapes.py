@@ -118,23 +118,27 @@ def _pad(
     along = list(map(x.axis, axes.integers("its axes"))) if axes else range(x.ndim)
     require(len(flat) == 2 * len(along), f"pads must have {2 * len(along)} values, got {len(flat)}")
     pairs = dict(zip(along, zip(flat[: len(along)], flat[len(along) :], strict=True), strict=True))
-    x = x.sliced({axis: slice(max(-before, 0), min(after, 0) or None) for axis, (before, after) in pairs.items()})
+    crops = {axis: slice(max(-before, 0), min(after, 0) or None) for axis, (before, after) in pairs.items()}
     widths = tuple(tuple(max(width, 0) for width in pairs.get(axis, (0, 0))) for axis in range(x.ndim))
+    value = fill.array.item() if fill and fill.array is not None and fill.size else value
+    if one_of("mode", mode, ("constant", "reflect", "edge", "wrap")) != "constant":
+        return _repeated_outwards(x.sliced(crops), widths, mode)
     if not any(map(any, widths)):
-        return x
-    if one_of("mode", mode, ("constant", "reflect", "edge", "wrap")) == "constant":
-        if fill and fill.array is None:
-            inside = op.net.constant(np.True_).broadcast_to(x.shape).apply("pad", widths=widths)
-            return inside.where(x.apply("pad", widths=widths), fill)
-        value = fill.known("").item() if fill and fill.size else value
-        return x.apply("pad", widths=widths, value=value if value or x.info.quant else None)
+        return x.sliced(crops)
+    if fill and fill.array is None:
+        inside = op.net.constant(np.True_).broadcast_to(x.shape).apply("pad", widths=widths)
+        return inside.where(x.apply("pad", widths=widths), fill).sliced(crops)
+    return x.apply("pad", widths=widths, value=value if value or x.info.quant else None).sliced(crops)
+
+
+def _repeated_outwards(x: Value, widths: Sequence[tuple[int, ...]], mode: str) -> Value:
     if mode == "reflect" and all(max(pair) < size for pair, size in zip(widths, x.shape, strict=True)):
         return x.apply("pad", widths=widths, mode=mode)
     for axis, pair in enumerate(widths):
         if any(pair):
-            op.net.reserve([x.shape[axis] + sum(pair)])
+            x.net.reserve([x.shape[axis] + sum(pair)])
             sources = np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode)  # type: ignore[call-overload]
-            x = x.apply("gather", op.net.constant(sources), axis=axis)
+            x = x.apply("gather", x.net.constant(sources), axis=axis)
     return x
 
 
