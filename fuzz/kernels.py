@@ -15,13 +15,14 @@ import numpy as np
 
 import acl_jax as acl
 from acl_jax.codegen import machine_code
+from acl_jax.codegen.devices import DEVICE_NAMES, device_named
 from acl_jax.codegen.ir import Builder
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.schedule import Microkernel, Planner
 from acl_jax.core.target import Target
 from acl_jax.model.program import Program
 from acl_jax.quant.rounding import ROUNDINGS
-from tests.codegen.test_networks import Network, others
+from tests.support.kernel_networks import Network, others
 
 MOST_SECONDS = 20
 
@@ -55,14 +56,16 @@ def main() -> None:
     for seed in count(arguments.seed):
         rng = np.random.default_rng(seed)
         isa, rounding = ISAS[rng.choice(list(ISAS))], ROUNDINGS[rng.choice(list(ROUNDINGS))]
-        triple = f"{isa.machine or rng.choice(['x86_64', 'aarch64'])}-unknown-linux-gnu"
+        triple, cpu = f"{isa.machine or rng.choice(['x86_64', 'aarch64'])}-unknown-linux-gnu", None
+        if isa.is_small:
+            triple, cpu = next((d.triple, d.cpu) for d in map(device_named, DEVICE_NAMES) if d.isa == isa)
         for segment in Program(network(rng).graph, rounding, Target("cpu", isa.name)).segments:
             plan = Planner(isa, 1, 1)
             for kernel in set(plan.finish(segment.function.plan(plan)).kernels) - seen:
                 print(f"seed {seed}, {triple}: {kernel}", file=sys.stderr)
                 faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
-                kernel.define(module := Builder(), "kernel")
-                machine_code.compile_module(module, kernel.isa, triple)
+                kernel.define(module := Builder(isa.word), "kernel")
+                machine_code.compile_module(module, kernel.isa, triple, cpu)
                 faulthandler.cancel_dump_traceback_later()
                 seen.add(kernel)
         if time.monotonic() > end:

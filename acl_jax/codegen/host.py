@@ -86,16 +86,24 @@ def trial_operands(isa: Isa) -> np.ndarray:
 def write_check(b: Builder, isa: Isa, name: str) -> None:
     """A function of `trial_operands` that returns 1 if any instruction differs from its twin."""
     twin = isa.twin(isa)
-    with b.function(name, 1) as (operands,), b.loop(0, _TRIALS) as trial:
-        first = operands + trial * (3 * isa.vector_bytes)
+    with b.function(name, 1) as (trials,), b.loop(0, _TRIALS) as trial:
+        first = trials + trial * (3 * isa.vector_bytes)
         sums, x, w = (b.load(first, np.int32, isa.lanes, at=index * isa.vector_bytes) for index in range(3))
-        results, scrambled = [], operands + _TRIALS // 2 * 3 * isa.vector_bytes
+        results, scrambled = [], trials + (_TRIALS * 3 * isa.vector_bytes - 256)
+        sums = sums.resized(1) if isa.is_small else sums
         for dot in filter(None, (isa.word_dot, isa.byte_dot)):
-            lanes = isa.lanes * dot.depth
-            factors = x.view(dot.operand).resized(lanes), w.view(dot.weight).resized(lanes)
-            results.append([table.dot(sums, *factors) for table in (isa, twin)])
-        for wide, narrow in ((np.int32, np.int16), (np.int16, np.int8), (np.int16, np.uint8)):
-            results.append([table.narrow(x.view(wide), w.view(wide), np.dtype(narrow)) for table in (isa, twin)])
+            lanes = sums.lanes * dot.depth
+            operands, weights = (
+                b.load(first, kind, lanes, at=index * isa.vector_bytes) for index, kind in enumerate(dot[:2], start=1)
+            )
+            results.append([table.dot(sums, operands, weights) for table in (isa, twin)])
+            results += [[table.total(sums, operands) for table in (isa, twin)]] if isa.is_small else []
+        if isa.is_small:
+            for rounds in (False, True):
+                results.append([table.high_multiply(x, w & 2**31 - 1, rounds=rounds) for table in (isa, twin)])
+        else:
+            for wide, narrow in ((np.int32, np.int16), (np.int16, np.int8), (np.int16, np.uint8)):
+                results.append([table.narrow(x.view(wide), w.view(wide), np.dtype(narrow)) for table in (isa, twin)])
         results.append([table.look_up(scrambled, x.view(np.uint8)) for table in (isa, twin)])
         for own, portable in results:
             with b.when(b.reduce("umax", (own ^ portable).view(np.uint32)).differs(0)):

@@ -95,12 +95,23 @@ class Builder:
         return self.value(f"ptrtoint ptr {pointer} to {type_name(self.word)}", self.word)
 
     def load(
-        self, address: Value, dtype: DTypeLike | None = None, lanes: int = 0, *, at: Number = 0, anew: bool = False
+        self,
+        address: Value,
+        dtype: DTypeLike | None = None,
+        lanes: int = 0,
+        *,
+        at: Number = 0,
+        anew: bool = False,
+        aligned: bool = False,
     ) -> Value:
-        """`anew` keeps LLVM from sharing one load among its uses, for which it would spill a register."""
+        """`anew` keeps LLVM from sharing one load among its uses, for which it would spill a register.
+
+        `aligned` promises an address that is a multiple of 4.
+        """
         kind = self.word if dtype is None else np.dtype(dtype)
+        alignment = 4 if aligned else _alignment(kind)
         what = f"{'volatile ' if anew else ''}{type_name(kind, lanes)}"
-        return self.value(f"load {what}, {self.pointer(address, at)}, align {_alignment(kind)}", kind, lanes)
+        return self.value(f"load {what}, {self.pointer(address, at)}, align {alignment}", kind, lanes)
 
     def store(self, address: Value, value: Number, *, at: Number = 0) -> None:
         stored = self.integer(value)

@@ -56,6 +56,8 @@ def link(
         machine_code.compile_module(module, device.isa, device.triple, device.cpu, assembly=as_text)
         for as_text in (False, True)
     )
+    if device.isa.is_small:  # Newlib lacks this section, and the linker warns if only some objects have it.
+        code = b".note.unread\0\0\0".join(code.rsplit(b".note.GNU-stack", 1))
     sections = [
         (s.is_text(), s.name() or b"", s.size()) for s in machine_code.llvm().ObjectFileRef.from_data(code).sections()
     ]

@@ -182,6 +182,10 @@ class Value:
         mask = self.builder.constant(order, np.int32, len(order))
         return self.builder.value(f"shufflevector {self}, {other or self.like(0)}, {mask}", self.dtype, len(order))
 
+    def joined(self, other: "Value") -> "Value":
+        """Two vectors of one length as one."""
+        return self.shuffle(range(2 * self.lanes), other)
+
     def resized(self, lanes: int) -> "Value":
         """The first `lanes`, with zeros after them if there are too few."""
         return self.shuffle(min(lane, self.lanes) for lane in range(lanes))
@@ -202,7 +206,9 @@ class Variable:
         return like.builder.value(f"load {like.type}, ptr {self.slot}", like.dtype, like.lanes)
 
     def set(self, value: Number) -> None:
-        self.example.builder.emit(f"store {self.example.like(value)}, ptr {self.slot}")
+        stored = self.example.like(value)
+        assert stored.type == self.example.type, f"a variable of {self.example.type} cannot hold {stored.type}"
+        self.example.builder.emit(f"store {stored}, ptr {self.slot}")
 
     def add(self, amount: Number) -> None:
         self.set(self.get() + amount)

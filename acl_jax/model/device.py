@@ -54,6 +54,10 @@ def compile_for_device(compiled: CompiledModule, device: Device, name: str) -> D
     graph = program.graph
     if refused := refused_nodes(program):
         raise UnsupportedError(_refusal(refused, device))
+    for node, computation in zip(graph.nodes, program.computations, strict=True):
+        spans = geometry.spans if (geometry := getattr(computation.layer, "geometry", None)) else ()
+        if any(span.padded + span.stride > np.iinfo(device.isa.word).max // 16 for span in spans):
+            raise UnsupportedError(f"the window of {node.name} reaches too far for the addresses of {device.name}")
     inputs, outputs = (
         [Address(Buffer(Memory.ARGUMENT, size_of(info))) for info in infos]
         for infos in (compiled.inputs, compiled.outputs)

@@ -92,7 +92,9 @@ class Segment:
             plan.label, form, results = chain[0], self._forms[chain[0]], self._results[chain[-1]]
             if form.layer:
                 members = [(layer, Weights(*packed[at]), at) for at in chain if (layer := self._forms[at].layer)]
-                schedule_chain(plan, members, place(self._operands[chain[0]][0]), place(results[0]))
+                x = self._operands[chain[0]][0]
+                keeps_x = x in self.outputs or self._readers[x] > 1
+                schedule_chain(plan, members, place(x), place(results[0]), keeps_x=keeps_x)
             elif describe := (self._forms[chain[-1]].gated if len(chain) > 1 else form.describe):
                 rank = self._graph.tensors[results[0]].ndim * self._graph.nodes[chain[0]].op.elementwise
                 operands = [operand(tensor, rank) for tensor in self._operands[chain[0]]]

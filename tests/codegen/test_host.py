@@ -10,11 +10,12 @@ import pytest
 
 import acl_jax as acl
 from acl_jax.codegen import ffi, host, machine_code
+from acl_jax.codegen.devices import DEVICE_NAMES, device_named
 from acl_jax.codegen.ir import Builder
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.isa.portable import Isa
 from acl_jax.codegen.machine import cpu_quota, machine_name
-from tests.support.generated import run_on_aarch64
+from tests.support.generated import run_program
 
 X, W = np.ones((1, 4, 4, 2), np.int8), np.ones((3, 3, 2, 2), np.int8)
 
@@ -32,14 +33,18 @@ def _choosing_anew():
 
 @pytest.mark.parametrize("isa", ISAS.values(), ids=list(ISAS))
 def test_each_instruction_is_its_portable_twin(isa, tmp_path):
-    host.write_check(module := Builder(), isa, "check")
+    host.write_check(module := Builder(isa.word), isa, "check")
     if host.is_supported(isa):
         assert host.agrees_with_twin(isa)
-    elif isa.machine == "aarch64":
+    elif isa.machine in ("aarch64", "thumb"):
+        device = next(device for device in map(device_named, DEVICE_NAMES) if device.isa == isa)
+        (tmp_path / "check.o").write_bytes(machine_code.compile_module(module, isa, device.triple, device.cpu))
+        trials = ", ".join(map(str, host.trial_operands(isa).ravel()))
         main = (
-            'long check(char *); char m[1 << 16]; int main() { fread(m, 1, sizeof m, stdin); printf("%ld", check(m)); }'
+            f"long check(void *); int main(void) {{ _Alignas(16) unsigned char m[] = {{{trials}}}; return check(m); }}"
         )
-        assert run_on_aarch64(module, isa, main, tmp_path, stdin=host.trial_operands(isa).tobytes()) == b"0"
+        (tmp_path / "main.c").write_text(main)
+        assert run_program(device.name, tmp_path, "main.c", "check.o").returncode == 0
     else:  # Debian's qemu has neither AVX-512 nor VNNI, so this checks only that the instructions are the ones used.
         assembly = machine_code.compile_module(module, isa, "x86_64-unknown-linux-gnu", assembly=True)
         assert all(name in assembly for name in (["vpdpbusd", "vpdpwssd"] if isa.byte_dot else ["vpmaddwd"]))

@@ -46,9 +46,10 @@ def check(target, case, kind):
 def test_a_product_at_the_edges_of_its_tile(target, kind):
     gemm = check(target, Case((1, 1, 8, 8), (1, 1, 8, 8 * ISAS[target.isa].lanes)), kind).gemm
     for step in (-1, 0, 1):
+        columns = 2 * gemm.width + step
         for rows, depth in ((gemm.tile_rows, 2 * gemm.dot.depth), (2 * gemm.tile_rows - 2 * step, 9 - 2 * step)):
-            check(target, Case((1, 1, rows + step, depth + step), (1, 1, depth + step, 2 * gemm.width + step)), kind)
-    check(target, Case((2, 1, 1, 5), (1, 1, 5, ISAS[target.isa].lanes - 1)), kind)
+            check(target, Case((1, 1, max(rows + step, 1), depth + step), (1, 1, depth + step, columns)), kind)
+    check(target, Case((2, 1, 1, 5), (1, 1, 5, max(ISAS[target.isa].lanes - 1, 1))), kind)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -57,7 +58,7 @@ def test_a_depthwise_layer_at_the_edges_of_its_tile(target, kind):
         return Case((2, 3, width, channels), (3, 3, 1, channels), padding="SAME", depthwise=True)
 
     tile = check(target, case(8, 64), kind).tile
-    check(target, case(tile.pixels - 1, tile.block - 1), kind)
+    check(target, case(tile.pixels - 1, max(tile.block - 1, 1)), kind)
     for step in (-1, 0, 1):
         check(target, case(tile.pixels + 1 + step, 2 * tile.block + step), kind)
 

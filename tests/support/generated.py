@@ -3,19 +3,20 @@
 import ctypes
 import mmap
 import os
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 
-from acl_jax.codegen import machine_code
+from acl_jax.codegen.devices import device_named
 from acl_jax.codegen.host import host_target, is_supported
-from acl_jax.codegen.ir import Builder
 from acl_jax.codegen.isa import ISAS
+from acl_jax.codegen.machine import machine_name
 from acl_jax.codegen.runtime import kernel_address
 from acl_jax.codegen.schedule import Memory, Planner
 from acl_jax.core.target import Target
+from acl_jax.model.device import compile_for_device
+from acl_jax.workflows.c_library import library_files, write_files
+from bench.boards import BOARDS
 
 _libc = ctypes.CDLL(None)
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
@@ -72,33 +73,69 @@ def run_guarded(function, arrays, samples, threads=3):
     return _results(function, samples, runs[0])
 
 
-def run_on_aarch64(module, isa, main, folder, *, stdin=b""):
-    """The output of a C program that is linked with a module, under qemu."""
-    for tool in ("aarch64-linux-gnu-gcc", "qemu-aarch64"):
-        if not shutil.which(tool) and not os.environ.get("ACL_JAX_REQUIRE_QEMU"):
-            pytest.skip(f"needs {tool}")
-    (folder / "module.o").write_bytes(machine_code.compile_module(module, isa, "aarch64-unknown-linux-gnu"))
-    (folder / "main.c").write_text(f"#include <stdio.h>\n{main}")
-    subprocess.run(
-        ["aarch64-linux-gnu-gcc", "-static", "-w", "main.c", "module.o", "-o", "main"], cwd=folder, check=True
-    )
-    cpu = "cortex-a76" if "dotprod" in isa.features else "cortex-a53"
-    return subprocess.run(["qemu-aarch64", "-cpu", cpu, folder / "main"], input=stdin, stdout=-1, check=True).stdout
+def board_for(target):
+    """Skips the test if this machine cannot link or run programs for the target."""
+    board = BOARDS[target]
+    if board.missing_tools and not os.environ.get("ACL_JAX_REQUIRE_QEMU"):
+        pytest.skip(f"needs {' and '.join(board.missing_tools)}")
+    if target.startswith("x86") and machine_name() != "x86_64":
+        pytest.skip("needs a compiler for x86-64")
+    if not (board.emulator or is_supported(device_named(target).isa)):
+        pytest.skip(f"neither this CPU nor qemu has the instructions of {target}")
+    return board
 
 
-def run_emulated(function, arrays, samples, folder):
-    """`run_guarded`, but as AArch64 code."""
-    calls, contents, outputs = _calls(function, arrays, samples, threads=1)
-    starts = dict(zip(contents, np.cumsum([0, *map(len, contents.values())]).tolist(), strict=False))
-    names = {kernel: f"kernel{index}" for index, kernel in enumerate(dict.fromkeys(call.kernel for call in calls))}
-    module, memory = Builder(), b"".join(contents.values())
-    for kernel, name in names.items():
-        kernel.define(module, name)
-    lines = [f"long {name}(char **, long *);" for name in names.values()]
-    lines += [f"char m[{len(memory)}]; int main() {{ fread(m, 1, sizeof m, stdin);"]
-    for kernel, addresses, sizes in calls:
-        places = ", ".join(f"m + {starts[at.buffer] + at.offset}" for at in addresses)
-        lines.append(f"{names[kernel]}((char *[]){{{places}}}, (long[]){{{', '.join(map(str, sizes))}}});")
-    main = "\n".join([*lines, "fwrite(m, 1, sizeof m, stdout); }"])
-    after = run_on_aarch64(module, function.isa, main, folder, stdin=memory)
-    return _results(function, samples, [after[starts[buffer] :][: len(contents[buffer])] for buffer in outputs])
+def run_program(target, folder, *sources):
+    board = board_for(target)
+    return board.run(board.link(folder, *sources))
+
+
+def run_compiled(model, target, steps, folder):
+    """The outputs of each of these `steps`, which are lists of inputs, from a C program that is linked with the model.
+
+    The program fails if the model writes past its arena or an output, or takes more stack than its header says.
+    """
+    board_for(target)
+    write_files(folder, library_files(compile_for_device(model.compiled, device_named(target), "model")))
+    inputs = [np.stack(arrays).reshape(len(steps), -1).view(np.uint8) for arrays in zip(*steps, strict=True)]
+    outputs = range(len(model.outputs))
+    lines = [_HARNESS, *(f"BUFFER(output{i}, MODEL_OUTPUT{i}_BYTES)" for i in outputs)]
+    for i, array in enumerate(inputs):
+        values = str(array.tolist()).replace("[", "{").replace("]", "}")
+        lines.append(f"static const _Alignas(8) unsigned char input{i}[][{array.shape[1]}] = {values};")
+    arguments = ["arena", *(f"input{i}[step]" for i in range(len(inputs))), *(f"output{i}" for i in outputs)]
+    lines += [
+        f"int main(void) {{ FILL(arena) model_reset(arena); for (int step = 0; step < {len(steps)}; step++) {{",
+        *(f"FILL(output{i})" for i in outputs),
+        f"PAINT_STACK model_run({', '.join(arguments)}); CHECK_STACK CHECK(arena, MODEL_ARENA_BYTES)",
+        *(f"CHECK(output{i}, MODEL_OUTPUT{i}_BYTES) show(output{i}, MODEL_OUTPUT{i}_BYTES);" for i in outputs),
+        "memset(arena + MODEL_STATE_BYTES, 0x3C, MODEL_ARENA_BYTES - MODEL_STATE_BYTES); } }",
+    ]
+    (folder / "main.c").write_text("\n".join(lines))
+    done = run_program(target, folder, "main.c", "model.o")
+    assert done.returncode == 0, {2: "it wrote past a buffer", 3: "it took more stack"}.get(done.returncode, done)
+    printed = iter(done.stdout.splitlines())
+    return [
+        [np.frombuffer(bytes.fromhex(next(printed)), info.dtype).reshape(info.shape) for info in model.outputs]
+        for _ in steps
+    ]
+
+
+_HARNESS = r"""
+#include <stdio.h>
+#include <string.h>
+#include "model.h"
+#define BUFFER(name, size) static _Alignas(64) unsigned char name[size + 64];
+#define FILL(name) memset(name, 0xA5, sizeof name);
+#define CHECK(name, size) for (int i = 0; i < 64; i++) if (name[size + i] != 0xA5) return 2;
+#if defined(__x86_64__)
+#define READ_STACK_POINTER "mov %%rsp, %0"
+#else
+#define READ_STACK_POINTER "mov %0, sp"
+#endif
+#define PAINT_STACK volatile unsigned char *top; __asm volatile(READ_STACK_POINTER : "=r"(top)); \
+    for (int i = 1; i <= 256; i++) top[-MODEL_STACK_BYTES - i] = 0xA5;
+#define CHECK_STACK for (int i = 1; i <= 256; i++) if (top[-MODEL_STACK_BYTES - i] != 0xA5) return 3;
+BUFFER(arena, MODEL_ARENA_BYTES)
+static void show(const unsigned char *bytes, int size) { for (int i = 0; i < size; i++) printf("%02x", bytes[i]); puts(""); }
+"""

@@ -1,6 +1,6 @@
 """The table of instructions, in IR that any CPU runs. An instruction set overrides the entries that it does better."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -44,6 +44,8 @@ class Isa:
     word_dot: Dot = WIDENING_DOT  # For any 8-bit weights, less their zero point.
     byte_dot: Dot | None = None  # For those that then still fit in int8.
     word: type[np.signedinteger] = np.int64  # Of an address.
+    # A microcontroller. Its integer `dot` has one sum, its stores can narrow, and its weights stay 8 bits wide.
+    is_small: bool = False
 
     @property
     def lanes(self) -> int:
@@ -52,9 +54,7 @@ class Isa:
 
     def twin(self, host: "Isa") -> "Isa":
         """The same vectors, tiles and packing from the portable instructions, so that `host` can run them."""
-        return Isa(
-            self.name, host.machine, host.features, self.vector_bytes, self.registers, self.word_dot, self.byte_dot
-        )
+        return replace(Isa(**vars(self)), machine=host.machine, features=host.features, word=host.word)
 
     def dot(self, sums: Value, x: Value, w: Value) -> Value:
         """`sums` plus the products of x and w, added in groups of neighbours. Integers wrap."""
@@ -63,6 +63,14 @@ class Isa:
         depth = x.lanes // sums.lanes
         products = x.astype(np.int32) * w.astype(np.int32)
         return reduce(add, (products.shuffle(range(first, x.lanes, depth)) for first in range(depth)), sums)
+
+    def total(self, sums: Value, x: Value) -> Value:
+        """`dot` with weights of 1."""
+        return self.dot(sums, x, x.like(1))
+
+    def high_multiply(self, x: Value, multiplier: Value, *, rounds: bool) -> Value:
+        """x * multiplier / 2**31 for a multiplier that is not negative: the nearest with ties up, or else the floor."""
+        return ((x.astype(np.int64) * multiplier.astype(np.int64) + 2**30 * rounds) >> 31).astype(np.int32)
 
     def narrow(self, a: Value, b: Value, dtype: np.dtype) -> Value:
         """Two signed vectors as one, saturated to a type of half the size, in the order of `narrowed_order`."""
@@ -80,7 +88,10 @@ class Isa:
 
     def pin(self, value: Value) -> Value:
         """`value`, computed as and where it is written. LLVM would reorder sums until it ran out of registers."""
-        return value
+        if not (self.is_small and value.dtype == np.int32 and value.lanes <= 1):
+            return value
+        scalar = value.lane(0) if value.lanes else value
+        return value.like(value.builder.value(f'call i32 asm sideeffect "", "=r,0"({scalar})', np.int32))
 
 
 def narrowed_order(lanes: int, itemsize: int) -> np.ndarray:

@@ -7,13 +7,13 @@ stride, the dilation and the groups. An image that needs padding, or another typ
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from math import prod
 
 import numpy as np
 
 from acl_jax.codegen.ir import Builder, Value, block_slots
 from acl_jax.codegen.isa.portable import Dot
+from acl_jax.codegen.kernels.gemm import Gemm
 from acl_jax.codegen.kernels.layer import (
     BAND_BYTES,
     Array,
@@ -21,102 +21,20 @@ from acl_jax.codegen.kernels.layer import (
     Weights,
     deciding_slots,
     laid_out,
+    least_pixels,
     pad_axis,
     safe_terms,
     unpacked_bias,
-    wide_bias,
 )
 from acl_jax.codegen.kernels.moves import Run
-from acl_jax.codegen.kernels.stage import StageCode
-from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner, split
+from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner, aligned, split
 
 _CHUNK_BYTES = 16 * 1024  # Of the pixels that meet each block of weights in turn: half of a level 1 cache.
 _LEAST_PIXELS = 64  # That should use each weight after it has been fetched.
 _MOST_TILE_ROWS = 8  # Each needs a general register for its address.
 _FEW_PIXELS = 4
+_MOST_DOTS_A_STEP = 4
 _LARGE_WEIGHTS_BYTES, _MOST_FETCH_BOUND_PIXELS = 2**18, 800
-
-Tile = list[list[Value]]  # The vectors of each row.
-
-
-@dataclass(frozen=True)
-class Gemm(Microkernel):
-    """out[rows, columns] = stage(bias + x @ w), in tiles whose sums stay in registers throughout."""
-
-    dot: Dot
-    weight: np.dtype  # As it is stored; it may be narrower than the instruction's.
-    tile_rows: int
-    vectors: int
-    width: int  # The columns of a block that exist.
-    stage: StageCode
-    fetches_ahead: bool  # Whether it fetches the next block of weights, a little in each step of this one.
-
-    def emit(
-        self, b: Builder, x: Value, row_offsets: Value, step_offsets: Value, w: Value, bias: Value, table: Value,
-        out: Value, *, rows: Value, chunk: Value, steps: Value, columns: Value, first_block: Value, end_block: Value,
-        out_stride: Value, bias_bytes: Value, safe_steps: Value,
-    ) -> None:  # fmt: skip
-        """For wide sums, the high words of the bias are `bias_bytes` on, and `safe_steps` cannot overflow int32."""
-        isa, dot = self.isa, self.dot
-        weight_lanes = isa.lanes * dot.depth
-        vector_bytes, word = weight_lanes * self.weight.itemsize, dot.operand if dot.depth == 1 else np.int32
-        step_bytes = self.vectors * vector_bytes
-        ahead, pace = b.variable(w), b.integer(step_bytes - 1) / (chunk / self.tile_rows).at_least(1) + 1
-
-        def add_steps(starts: list[Value], sources: list[Value], own_w: Value, end: Value, count: Value) -> Tile:
-            """The `count` steps whose offsets come before `end`."""
-            sums = [[b.variable(start) for start in starts] for _ in sources]
-            weights, step = b.variable(own_w), b.variable(count * -8)  # Counting up to 0 saves a comparison.
-            with b.forever() as leave_if:
-                offset = b.load(end, at=step.get())
-                factors = [
-                    b.load(weights.get(), self.weight, weight_lanes, at=v * vector_bytes).astype(dot.weight)
-                    for v in range(self.vectors)
-                ]
-                for source, row_sums in zip(sources, sums, strict=True):
-                    operands = b.load(source, word, at=offset).splat(isa.lanes).view(dot.operand)
-                    for total, factor in zip(row_sums, factors, strict=True):
-                        total.set(isa.pin(isa.dot(total.get(), operands, factor)))
-                if self.fetches_ahead:
-                    b.prefetch(ahead.get())
-                    ahead.add(pace)
-                weights.add(step_bytes)
-                step.add(8)
-                leave_if(step.get().equals(0))
-            return [[total.get() for total in row_sums] for row_sums in sums]
-
-        def multiply(own_w: Value, own_bias: Value, row: Value, height: int) -> Tile:
-            places = [v * isa.vector_bytes for v in range(self.vectors)]
-            sources = [x + b.load(row_offsets + row * 8, at=8 * r) for r in range(height)]
-            if not self.stage.wide_sums:
-                starts = [b.load(own_bias, dot.sum, isa.lanes, at=at) for at in places]
-                return add_steps(starts, sources, own_w, step_offsets + steps * 8, steps)
-            starts = [wide_bias(b, own_bias, own_bias + bias_bytes, isa.lanes, at) for at in places]
-            totals = [[b.variable(start) for start in starts] for _ in sources]
-            with b.loop(0, steps, safe_steps) as done:
-                count, zeros = (steps - done).at_most(safe_steps), [b.constant(0, dot.sum, isa.lanes)] * self.vectors
-                sums = add_steps(zeros, sources, own_w + done * step_bytes, step_offsets + (done + count) * 8, count)
-                for total, part in zip(chain(*totals), chain(*sums), strict=True):
-                    total.add(part.astype(np.int64))
-            return [[total.get() for total in row_totals] for row_totals in totals]
-
-        with b.loop(0, rows, chunk) as first, b.loop(first_block, end_block) as block:
-            own_w = w + block * steps * step_bytes
-            ahead.set(own_w + steps * step_bytes)
-            own_bias = bias + block * (self.vectors * isa.vector_bytes)
-            entries = self.stage.entries(isa, table, block * self.vectors)
-            own_out = out + (block * self.width).at_most(columns - self.width) * self.stage.dtype.itemsize
-            row, end = b.variable(first), (first + chunk).at_most(rows)
-            for height in sorted({self.tile_rows, 1}, reverse=True):
-                with b.forever() as leave_if:
-                    leave_if(row.get() + height > end)
-                    sums, corner = multiply(own_w, own_bias, row.get(), height), own_out + row.get() * out_stride
-                    self.stage.store(
-                        b, isa, sums, table=table, entries=entries, width=self.width,
-                        rows=[corner + out_stride * r for r in range(height)],
-                        channels=self.stage.best_channels(isa, self.vectors),
-                    )  # fmt: skip
-                    row.add(height)
 
 
 @dataclass(frozen=True)
@@ -154,6 +72,13 @@ class Dense(Layer):
     def gemm(self) -> Gemm:
         isa, columns = self.isa, self.outputs // self.groups
         few_pixels = prod(self.geometry.output) < _FEW_PIXELS
+        if isa.is_small and self.dtype.kind != "f":
+            # Four sums are all that fit in the general registers, beside the addresses and the operands.
+            rows = 2 if isa.lanes == 1 and not (few_pixels or self.weight_shift) else 1
+            vectors = min(4 // rows // isa.lanes, columns)
+            dots = max(count for count in range(1, _MOST_DOTS_A_STEP + 1) if self.run_steps % count == 0)
+            width, shifts = min(columns, vectors * isa.lanes), bool(self.weight_shift)
+            return Gemm(isa, self.dot, self.dot.weight, rows, vectors, width, self.stage.code, False, dots, shifts)
 
         def tile_rows(vectors: int) -> int:
             """Beside the sums, the registers hold the weights, the operands and, without a fused add, a product."""
@@ -169,8 +94,14 @@ class Dense(Layer):
         weight = np.dtype(np.int8) if few_pixels and self.has_byte_weights else self.dot.weight
         width = min(columns, vectors * isa.lanes)
         is_large = self.steps * self.dot.depth * self.outputs * weight.itemsize >= _LARGE_WEIGHTS_BYTES
-        fetches_ahead = is_large and not few_pixels and prod(self.geometry.output) <= _MOST_FETCH_BOUND_PIXELS
+        fetches_ahead = (
+            is_large and not (few_pixels or isa.is_small) and prod(self.geometry.output) <= _MOST_FETCH_BOUND_PIXELS
+        )
         return Gemm(isa, self.dot, weight, tile_rows(vectors), vectors, width, self.stage.code, fetches_ahead)
+
+    def small_dot(self, widest: Dot) -> Dot:
+        """A short run would leave most of a long instruction to weights of zero."""
+        return widest._replace(depth=min(widest.depth, max(1 << (self.run - 1).bit_length(), 4)))
 
     @cached_property
     def run(self) -> int:
@@ -198,9 +129,10 @@ class Dense(Layer):
         return block_slots(columns, channels.size)[:, channels] + firsts[:, None, None]
 
     def pack(self, w: Array, bias: Array) -> tuple[Array, Array]:
-        matrix = pad_axis(
-            w.astype(self.gemm.weight).reshape(-1, self.run, self.outputs), 1, self.run_steps * self.dot.depth
-        )
+        runs = w.astype(self.gemm.weight).reshape(-1, self.run, self.outputs)
+        matrix = pad_axis(runs, 1, self.run_steps * self.dot.depth)
+        if self.weight_shift:
+            matrix += np.int8(self.weight_shift)  # It wraps back whatever the narrowing wrapped.
         if not np.array_equal(self.slots.ravel(), np.arange(self.outputs)):
             matrix = matrix.take(self.slots.ravel(), axis=2, mode="clip")
         blocks = matrix.reshape(self.steps, self.dot.depth, *self.slots.shape).transpose(2, 3, 0, 4, 1)
@@ -210,7 +142,7 @@ class Dense(Layer):
         columns = deciding_slots(self.slots)
         runs = matrix.transpose(2, 4, 0, 1, 3).reshape(-1, self.run_steps * self.dot.depth, self.slots.size)
         w = runs[:, : self.run, columns].reshape(*self.geometry.kernel, -1, self.outputs)
-        return w, unpacked_bias(bias, self.slots)
+        return self.unshifted(w), unpacked_bias(bias, self.slots)
 
     def band(self, plan: Planner, x: Address, out: Address, weights: Weights, rows: range) -> Iterator[Call]:
         width = self.geometry.output[1]
@@ -254,19 +186,25 @@ class Dense(Layer):
         chunk += -chunk % gemm.tile_rows
         # A band copies rows that its neighbours need too, so it should have several of its own.
         least = max(_LEAST_PIXELS, 2 * (self.geometry.spans[0].reach - 1) * self.geometry.output[1])
-        for band in split(pixels, len(pixels) // max(BAND_BYTES // pixel_bytes, least), gemm.tile_rows):
+        bands = split(pixels, len(pixels) // max(BAND_BYTES // pixel_bytes, least), gemm.tile_rows)
+        if plan.saves_memory and not self._is_in_place:
+            bands = [pixels[start : start + self._low_band] for start in range(0, len(pixels), self._low_band)]
+        word, dots = self.isa.word, gemm.dots_a_step
+        step_offsets = plan.constant(self._step_offsets.ravel()[::dots].astype(word))
+        for band in bands:
             source, offsets, copies = self._operands(plan, x, band)
             yield from copies
             for group in range(self.groups):
                 skipped = group * self.slots[0].size
                 yield gemm(
-                    source + group * channels * itemsize, plan.constant(offsets), plan.constant(self._step_offsets),
+                    source + group * channels * itemsize, plan.constant(offsets.astype(word)), step_offsets,
                     weights.matrix + skipped * self.steps * self.dot.depth * gemm.weight.itemsize,
                     weights.bias + 4 * skipped, plan.constant(self._tables[group]),
                     out + (band.start * self.outputs + group * columns) * out_bytes, rows=len(band),
-                    chunk=chunk if len(band) >= 2 * chunk else len(band), steps=self.steps, columns=columns,
+                    chunk=chunk if len(band) >= 2 * chunk else len(band), steps=self.steps // dots, columns=columns,
                     first_block=blocks.start, end_block=blocks.stop, out_stride=self.outputs * out_bytes,
-                    bias_bytes=4 * self.slots.size, safe_steps=safe_terms(self.has_byte_weights) // self.dot.depth,
+                    bias_bytes=4 * self.slots.size * gemm.stage.wide_sums, weight_shift=self.weight_shift,
+                    safe_steps=safe_terms(self.has_byte_weights) // (self.dot.depth * dots),
                 )  # fmt: skip
 
     def _operands(self, plan: Planner, x: Address, pixels: range) -> tuple[Address, np.ndarray, list[Call]]:
@@ -307,6 +245,18 @@ class Dense(Layer):
             for index, start, top, end in np.transpose([sample[firsts], starts[:-1], tops, ends]).tolist()
         ]  # fmt: skip
         return band, starts[place] + (y - tops[place]) * row_bytes + column * pixel_bytes, copies
+
+    @cached_property
+    def _low_band(self) -> int:
+        """The pixels of a band where memory is short. Whole rows are copied least often, and share their offsets."""
+        return aligned(least_pixels(self.isa), self.gemm.tile_rows if self._is_pointwise else self.geometry.output[1])
+
+    @property
+    def copied_bytes(self) -> int:
+        rows, columns = self.geometry.spans
+        height = (self._low_band // columns.output - 1) * rows.stride + rows.reach
+        pixels = self._low_band if self._is_pointwise else height * self._width
+        return 0 if self._is_in_place else pixels * self.inputs * self.dot.operand.itemsize
 
     @cached_property
     def _is_pointwise(self) -> bool:

@@ -21,7 +21,7 @@ from acl_jax.codegen.kernels.layer import (
     wide_bias,
 )
 from acl_jax.codegen.kernels.stage import StageCode, as_operand
-from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner
+from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner, aligned
 from acl_jax.core.errors import Pair
 
 _MOST_PIXELS = 7  # Of a tile. It divides the widths of most networks' images.
@@ -47,6 +47,7 @@ class DepthwiseTile(Microkernel):
     pixels: int
     width: int  # The channels of a block that exist.
     stage: StageCode
+    shifts_weights: bool = False  # Whether `weight_shift` is to be taken off each weight.
 
     @property
     def block(self) -> int:
@@ -78,18 +79,18 @@ class DepthwiseTile(Microkernel):
 
     @property
     def table_row_bytes(self) -> int:
-        return 8 * (len(self.columns) + -len(self.columns) % (self.isa.vector_bytes // 8))
+        return aligned(len(self.columns) * np.dtype(self.isa.word).itemsize, self.isa.vector_bytes)
 
     def emit(
         self, b: Builder, x: Value, w: Value, bias: Value, table: Value, zeros: Value, sources: Value, out: Value, *,
         first_row: Value, end_row: Value, channels: Value, patches_y: Value, patches_x: Value, height: Value,
         width: Value, out_height: Value, out_width: Value, stride_y: Value, dilation_y: Value, top: Value, left: Value,
-        bias_bytes: Value,
+        bias_bytes: Value, weight_shift: Value,
     ) -> None:  # fmt: skip
         isa, depth, (patch_height, patch_width) = self.isa, self.dot.depth, self.patch
         pixel_bytes, out_pixel_bytes = channels * self.dtype.itemsize, channels * self.stage.dtype.itemsize
-        lanes = self.table_row_bytes // 8
-        columns = b.constant((self.columns + [0] * lanes)[:lanes], np.int64, lanes)
+        lanes = self.table_row_bytes // b.word.itemsize
+        columns = b.constant((self.columns + [0] * lanes)[:lanes], b.word, lanes)
         column_offsets = columns * pixel_bytes
         down, across, patches = (1, 1, 1) if self.has_one_patch else (patches_y, patches_x, patches_y * patches_x)
         reach = (patches_x - 1) * (patch_width * self.dilation) + self.columns[-1]
@@ -127,7 +128,9 @@ class DepthwiseTile(Microkernel):
                     sums = [[b.variable(start) for start in starts] for _ in range(self.pixels)]
                     with b.loop(0, patches) as patch:
                         patch_sources = sources + patch * (patch_height * self.table_row_bytes)
-                        self._add_patch(b, sums, patch_sources, moved + channel * self.dtype.itemsize, weights.get())
+                        offset = moved + channel * self.dtype.itemsize
+                        offset = isa.pin(offset) if isa.is_small else offset
+                        self._add_patch(b, sums, patch_sources, offset, weights.get(), weight_shift)
                         weights.add(len(self.groups) * depth * self.block * self.dot.weight.itemsize)
                     totals = [[total.get() for total in pixel] for pixel in sums]
                     if self.stage.wide_sums:
@@ -141,7 +144,9 @@ class DepthwiseTile(Microkernel):
                     )  # fmt: skip
                     vector.add(depth)
 
-    def _add_patch(self, b: Builder, sums: list[list[Variable]], sources: Value, offset: Value, weights: Value) -> None:
+    def _add_patch(
+        self, b: Builder, sums: list[list[Variable]], sources: Value, offset: Value, weights: Value, shift: Value
+    ) -> None:
         dot, places = self.dot, {column: index for index, column in enumerate(self.columns)}
 
         @cache
@@ -149,9 +154,15 @@ class DepthwiseTile(Microkernel):
             """A place past the patch or the tile only fills a word, and meets a weight of zero."""
             if row >= self.patch[0] or column not in places:
                 return b.constant(0, dot.operand, self.block)
-            source = b.load(sources, at=row * self.table_row_bytes + 8 * places[column])
+            source = b.load(sources, at=row * self.table_row_bytes + b.word.itemsize * places[column])
             return as_operand(b.load(source, self.dtype, self.width, at=offset), dot.operand).resized(self.block)
 
+        def factors(group: int, vector: int) -> Value:
+            at = (group * dot.depth + vector) * self.block * dot.weight.itemsize
+            stored = b.load(weights, dot.weight, self.block, at=at, anew=dot.depth > 1)
+            return stored.astype(np.int32) - shift.astype(np.int32) if self.shifts_weights else stored
+
+        load_factors = cache(factors) if self.isa.is_small else factors
         users = defaultdict(list)
         for pixel, totals in enumerate(sums):
             for group, taps in enumerate(self.groups):
@@ -162,10 +173,8 @@ class DepthwiseTile(Microkernel):
             words = self._words([operands(*member) for member in members], lambda a, b, order: a.shuffle(order, b))
             for totals, group in uses:
                 for vector, (total, word) in enumerate(zip(totals, words, strict=True)):
-                    at = (group * dot.depth + vector) * self.block * dot.weight.itemsize
-                    factors = b.load(weights, dot.weight, self.block, at=at, anew=dot.depth > 1)
-                    added = self.isa.dot(total.get(), word, factors)
-                    total.set(self.isa.pin(added) if dot.depth > 1 else added)
+                    added = self.isa.dot(total.get(), word, load_factors(group, vector))
+                    total.set(self.isa.pin(added) if dot.depth > 1 or self.isa.is_small else added)
 
     def _words(
         self, taps: Sequence[_Vector], shuffle: Callable[[_Vector, _Vector, np.ndarray], _Vector]
@@ -193,8 +202,12 @@ class Depthwise(Layer):
         pixels = min(isa.registers // 2 // dot.depth, _MOST_PIXELS, columns.output)
         return DepthwiseTile(
             isa, dot, self.dtype, patch, patch == self.geometry.kernel, columns.stride, columns.dilation, pixels,
-            min(self.outputs, isa.lanes * dot.depth), self.stage.code,
+            min(self.outputs, isa.lanes * dot.depth), self.stage.code, bool(self.weight_shift),
         )  # fmt: skip
+
+    def small_dot(self, widest: Dot) -> Dot:
+        """A tap at a time, of the values as they are stored, since loads can widen them."""
+        return Dot(self.dtype, widest.weight, 1)
 
     @cached_property
     def patches(self) -> Pair:
@@ -219,13 +232,14 @@ class Depthwise(Layer):
     def pack(self, w: Array, bias: Array) -> tuple[Array, Array]:
         by_tap = w.reshape(-1, self.outputs)
         words = pad_axis(by_tap, 0, len(by_tap) + 1)[self.taps][..., self.slots].transpose(3, 0, 1, 4, 2)
+        words = words.astype(np.int16) + self.weight_shift if self.weight_shift else words
         return laid_out(words, self.dot.weight), laid_out(bias[..., self.slots], self.dot.sum)
 
     def unpack(self, matrix: Array, bias: Array) -> tuple[Array, Array]:
         height, width = self.geometry.kernel
         taps, channels = deciding_slots(self.taps)[: height * width], deciding_slots(self.slots)
         w = matrix.transpose(1, 2, 4, 0, 3).reshape(self.taps.size, -1)[taps][:, channels]
-        return w.reshape(height, width, 1, self.outputs), unpacked_bias(bias, self.slots)
+        return self.unshifted(w).reshape(height, width, 1, self.outputs), unpacked_bias(bias, self.slots)
 
     def band(self, plan: Planner, x: Address, out: Address, weights: Weights, rows: range) -> Iterator[Call]:
         tile, (down, across), (vertical, columns) = self.tile, self.patches, self.geometry.spans
@@ -234,7 +248,8 @@ class Depthwise(Layer):
             plan.scratch("sources", down * across * tile.patch[0] * tile.table_row_bytes), out, first_row=rows.start,
             end_row=rows.stop, channels=self.outputs, patches_y=down, patches_x=across, height=vertical.size,
             width=columns.size, out_height=vertical.output, out_width=columns.output, stride_y=vertical.stride,
-            dilation_y=vertical.dilation, top=vertical.before, left=columns.before, bias_bytes=4 * self.slots.size,
+            dilation_y=vertical.dilation, top=vertical.before, left=columns.before,
+            bias_bytes=4 * self.slots.size * tile.stage.wide_sums, weight_shift=self.weight_shift,
         )  # fmt: skip
 
     @cached_property
@@ -244,5 +259,5 @@ class Depthwise(Layer):
 
 def _fitting(isa: Isa, lanes: float) -> Isa:
     """With vectors of a half or a quarter of the size, if whole ones would be so empty that those are faster."""
-    sizes = [size for size in (64, 32, 16) if size <= isa.vector_bytes]
+    sizes = [size for size in (64, 32, 16) if size <= isa.vector_bytes] or [isa.vector_bytes]
     return replace(isa, vector_bytes=min(sizes, key=lambda size: -(-lanes // (size // 4)) * (size + 32)))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -184,7 +184,14 @@ def elementwise(
             some_rows, part = range(rows * task // tasks, rows * (task + 1) // tasks), range(length)
         else:
             some_rows, part = range(rows), range(length * task // tasks, length * (task + 1) // tasks)
-        for indices in product(*(range(size) for size, _ in outer)) if some_rows else ():
+        # In place, a last block that stepped back would read results, so what is left over goes one by one.
+        whole = len(part) - len(part) % width * plan.saves_memory
+        for own_kernel, piece in ((kernel, part[:whole]), (replace(kernel, width=1), part[whole:])):
+            if some_rows and piece:
+                yield from walk(own_kernel, some_rows, piece)
+
+    def walk(kernel: Map, some_rows: range, part: range) -> Iterator[Call]:
+        for indices in product(*(range(size) for size, _ in outer)):
             moves = [
                 *zip(indices, (moves for _, moves in outer), strict=True),
                 (some_rows.start, row_steps),
@@ -196,6 +203,9 @@ def elementwise(
                 x_stride=row_steps[0], y_stride=row_steps[-2], out_stride=row_steps[-1],
             )  # fmt: skip
 
+    for operand in operands:
+        if (operand.shape, operand.dtype.itemsize) == (out.shape, out.dtype.itemsize):
+            plan.allow_in_place(operand.address, out.address)
     plan.phase(map(calls, range(tasks)))
 
 

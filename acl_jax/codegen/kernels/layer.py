@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import NamedTuple, Self, TypeVar
 
@@ -39,13 +40,29 @@ class Layer(ABC):
     zero_point: int
     has_byte_weights: bool  # Whether every weight, less its zero point, fits in int8.
     stage: Stage
+    weight_zero_point: int | None = None  # As that of int8 weights, if all the channels have the same.
 
-    @property
+    @cached_property
     def dot(self) -> Dot:
         if self.dtype.kind == "f":
             return FLOAT_DOT
-        has_bytes = self.has_byte_weights and self.dtype.itemsize == 1
-        return self.isa.byte_dot if self.isa.byte_dot and has_bytes else self.isa.word_dot
+        has_bytes = self.has_byte_weights or bool(self.weight_shift)
+        dot = self.isa.byte_dot if self.isa.byte_dot and has_bytes and self.dtype.itemsize == 1 else self.isa.word_dot
+        return (
+            self.small_dot(dot._replace(weight=np.dtype(np.int8)) if has_bytes else dot) if self.isa.is_small else dot
+        )
+
+    @abstractmethod
+    def small_dot(self, widest: Dot) -> Dot:
+        """The multiply-add that suits this layer on a microcontroller, which has them in several sizes."""
+
+    @property
+    def weight_shift(self) -> int:
+        """What is added to the packed weights so that they fit in int8. The kernel takes it off again."""
+        return (self.weight_zero_point or 0) * self.isa.is_small
+
+    def unshifted(self, w: Array) -> Array:
+        return w.astype(np.int16) - self.weight_shift if self.weight_shift else w
 
     @property
     def operand_zero_point(self) -> int:
@@ -59,6 +76,11 @@ class Layer(ABC):
     @property
     def output_row_bytes(self) -> int:
         return self.geometry.output[1] * self.outputs * self.stage.code.dtype.itemsize
+
+    @property
+    def copied_bytes(self) -> int:
+        """About how much of x it holds a copy of, in a plan that saves memory."""
+        return 0
 
     @property
     def row_cycles(self) -> float:
@@ -100,6 +122,11 @@ class Layer(ABC):
     def schedule(self, plan: Planner, x: Address, out: Address, weights: Weights) -> None:
         rows = plan.samples * self.geometry.output[0]
         plan.share(rows, rows * self.row_cycles, lambda band: self.band(plan, x, out, weights, band))
+
+
+def least_pixels(isa: Isa) -> int:
+    """In a band, for a matrix product to repay the fetching of its weights; or, with no cache, its call."""
+    return 16 if isa.is_small else 42
 
 
 def safe_terms(has_byte_weights: bool) -> int:

@@ -32,13 +32,18 @@ class Run:
     @classmethod
     def of(cls, isa: Isa, source: np.dtype, target: np.dtype, length: int, *, exact: bool = True) -> Self:
         """Unless it is `exact`, it shares its code with runs of other lengths."""
-        piece = min(1 << (length.bit_length() - 1), isa.vector_bytes // target.itemsize)
+        piece = min(1 << (length.bit_length() - 1), max(isa.vector_bytes, 16) // target.itemsize)
         return cls(source, target, piece, length if exact and length <= _MOST_UNROLLED_PIECES * piece else None)
 
     def copy(self, b: Builder, source: Value, target: Value, length: Value) -> None:
         def move(start: Value | int) -> None:
             piece = b.load(source, self.source, self.piece, at=start * self.source.itemsize)
-            b.store(target, as_operand(piece, self.target), at=start * self.target.itemsize)
+            if self.source.itemsize == self.target.itemsize == 1 and self.piece >= 4:
+                # Without vectors, bytes would be moved one by one.
+                piece = piece.view(np.uint32) ^ 0x80808080 * (self.source != self.target)
+            else:
+                piece = as_operand(piece, self.target)
+            b.store(target, piece, at=start * self.target.itemsize)
 
         if self.length:
             for start in range(0, self.length, self.piece):
@@ -120,7 +125,7 @@ def copy(plan: Planner, source: Address, target: Address, axes: Sequence[Axis], 
     if not all(axis.size for axis in axes):
         return
     *loops, (length, _, _) = _merged([*axes, Axis(itemsize, 1, 1)])
-    if length in (1, 4) and _transposed(plan, source, target, loops, length):
+    if length in (1, 4) and not plan.isa.is_small and _transposed(plan, source, target, loops, length):
         return
     if length < 8 and len(loops) > 1 and loops[-1].size < 8:  # A short inner loop would be mostly overhead.
         loops[-2:] = loops[-1], loops[-2]

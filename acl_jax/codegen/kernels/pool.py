@@ -82,7 +82,8 @@ class Pool(Microkernel):
         total += padding.astype(np.int32)
         half = total.like((divisor >> 1).astype(np.int32))
         # Vector units divide only floats. A float64 quotient of int32 values truncates to the right integer.
-        quotient = (total + (total < 0).choose(-half, half)).astype(np.float64) / divisor.astype(np.float64)
+        kind = np.int32 if self.isa.is_small else np.float64
+        quotient = (total + (total < 0).choose(-half, half)).astype(kind) / divisor.astype(kind)
         return quotient.astype(np.int32).astype(self.dtype)
 
 

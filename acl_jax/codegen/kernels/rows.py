@@ -85,7 +85,7 @@ class FixedPointSoftmax(RowKernel):
             distance = largest - b.load(x, self.dtype, at=position).astype(np.int64)
             return b.load(constants, np.int32, at=(distance & 255) * 4).astype(np.int64)
 
-        total = b.variable(0)
+        total = b.variable(b.constant(0, np.int64))
         with b.loop(0, length) as position:
             total.add((exponential(position) + 2**11) >> 12)
         word = total.get().astype(np.int32)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from acl_jax.codegen.ir import Builder, Value
 from acl_jax.codegen.isa.portable import Isa, narrowed_order
 from acl_jax.core.errors import Pair
-from acl_jax.quant.rounding import Arithmetic, OutputStage
+from acl_jax.quant.rounding import Arithmetic, OutputStage, _rounds_as_fixed_point
 
 _BOUNDS_VECTORS = 3  # A table starts with the low bound, the high bound and the zero point.
 _BEYOND_ANY_CLAMP = 2**17
@@ -28,6 +28,7 @@ class Scaling(Enum):
     FLOAT64 = auto()
 
 
+_HIGH_WORD_SCALINGS = (Scaling.FIXED, Scaling.FIXED_SIGNED)
 _ENTRY_VECTORS = {
     Scaling.NONE: 0,
     Scaling.FIXED: 5,
@@ -46,16 +47,22 @@ class StageCode:
     dtype: np.dtype
     wide_sums: bool = False  # Whether the sums are int64, and the bias is its low words and then its high ones.
     packed_for: Scaling | None = None  # Whose order of channels the weights have, if another stage shares them.
+    rounds_twice: bool = False
+    spans_its_type: bool = False  # Whether the clamp is no more than saturation.
+
+    def entry_vectors(self, isa: Isa) -> int:
+        """Of constants, for each vector of channels."""
+        return 2 if isa.is_small and self.scaling in _HIGH_WORD_SCALINGS else _ENTRY_VECTORS[self.scaling]
 
     def entries(self, isa: Isa, table: Value, first_vector: Value) -> Value:
         """The address of the constants for this vector of channels, and those after it."""
-        return table + (first_vector * _ENTRY_VECTORS[self.scaling] + _BOUNDS_VECTORS) * isa.vector_bytes
+        return table + (first_vector * self.entry_vectors(isa) + _BOUNDS_VECTORS) * isa.vector_bytes
 
     def scale(self, b: Builder, isa: Isa, sums: Value, entries: Value, vector: int) -> Value:
         """Steps from the zero point. They are not clamped yet, and any that is far out of range may saturate."""
 
         def constant(index: int, dtype: type, lanes: int = isa.lanes) -> Value:
-            at = (vector * _ENTRY_VECTORS[self.scaling] + index) * isa.vector_bytes
+            at = (vector * self.entry_vectors(isa) + index) * isa.vector_bytes
             return b.load(entries, dtype, lanes, at=at, anew=isa.registers < 32)
 
         match self.scaling:
@@ -90,7 +97,7 @@ class StageCode:
 
     def lane_order(self, isa: Isa) -> np.ndarray:
         """Which lane of the sums each lane of `scale`'s result comes from."""
-        if self.scaling in (Scaling.FIXED, Scaling.FIXED_SIGNED):
+        if self.scaling in _HIGH_WORD_SCALINGS and not isa.is_small:
             picked = _high_words(isa.lanes)
             return picked % isa.lanes - 1 + picked // isa.lanes
         return np.arange(isa.lanes)
@@ -99,7 +106,7 @@ class StageCode:
         """[vectors, lanes]: the order of a block's channels that leaves `store` the least to sort."""
         lane_order = replace(self, scaling=self.packed_for or self.scaling).lane_order(isa)
         order = (np.arange(vectors)[:, None] * isa.lanes + lane_order).ravel()
-        if vectors % 2 == 0 and self.dtype.itemsize < 4:
+        if vectors % 2 == 0 and self.dtype.itemsize < 4 and not isa.is_small:
             order = order.reshape(-1, 2 * isa.lanes)[:, narrowed_order(isa.lanes, 4)].ravel()
         return np.argsort(order).reshape(vectors, isa.lanes)
 
@@ -119,6 +126,8 @@ class StageCode:
 
         `channels` [vectors, lanes] says which channel each lane has, if they are not in order.
         """
+        if isa.is_small:
+            return self._store_narrowing(b, isa, sums, table, entries, rows, width)
         vectors = len(sums[0])
         block = vectors * isa.lanes
         channels = np.arange(block).reshape(vectors, -1) if channels is None else channels
@@ -141,16 +150,46 @@ class StageCode:
             if group > 2:
                 values, places = _narrowed(isa, values, places, self.dtype)
             (value,), (place,) = values, places
+            if not self.spans_its_type:
+                value = value.clip(bound(0, value), bound(1, value))
             # Unpinned, LLVM can merge these shuffles with the stores' and part them again without end.
-            value = isa.pin(
-                isa.pin(value.clip(bound(0, value), bound(1, value))).shuffle(np.argsort(place, kind="stable"))
-            )
+            value = isa.pin(isa.pin(value).shuffle(np.argsort(place, kind="stable")))
             row_of, channel_of = np.divmod(np.sort(place), block)
             kept = np.flatnonzero((row_of < len(rows)) & (channel_of < width))
             gaps = (np.diff(row_of[kept]) != 0) | (np.diff(channel_of[kept]) != 1)
             for lanes in filter(len, np.split(kept, np.flatnonzero(gaps) + 1)):
                 b.store(
                     rows[row_of[lanes[0]]], value.shuffle(lanes), at=int(channel_of[lanes[0]]) * self.dtype.itemsize
+                )
+
+    def _store_narrowing(
+        self, b: Builder, isa: Isa, sums: Sequence[Sequence[Value]], table: Value, entries: Value,
+        rows: Sequence[Value], width: int,
+    ) -> None:  # fmt: skip
+        """`store` on a microcontroller, which works in 32-bit lanes to the end. Its zero point is doubled, plus 1."""
+
+        def constants(address: Value, count: int) -> list[Value]:
+            kind = np.float32 if self.dtype.kind == "f" else np.int32
+            return [b.load(address, kind, isa.lanes, at=i * isa.vector_bytes, aligned=True) for i in range(count)]
+
+        low, high, zero_point = constants(table, _BOUNDS_VECTORS)
+        if self.spans_its_type:
+            low, high = low.like(np.iinfo(self.dtype).min), high.like(np.iinfo(self.dtype).max)
+        for vector, first in enumerate(range(0, width, isa.lanes)):
+            values = [row_sums[vector] for row_sums in sums]
+            if self.scaling in _HIGH_WORD_SCALINGS:
+                multiplier, bits = constants(entries + 2 * vector * isa.vector_bytes, 2)
+            for row, value in zip(rows, values, strict=True):
+                if self.scaling in _HIGH_WORD_SCALINGS:
+                    product = isa.high_multiply(value, multiplier, rounds=self.rounds_twice)
+                    product = product + (value >> 31) if self.scaling is Scaling.FIXED_SIGNED else product
+                    value = b.generic("sadd.sat", product >> bits, zero_point) >> 1  # The added 1 rounds.
+                elif self.scaling is not Scaling.NONE:
+                    value = self.scale(b, isa, value, entries, vector) + (zero_point >> 1)
+                is_float = self.dtype.kind == "f"
+                value = value.clip(low, high) if is_float else b.generic("smin", b.generic("smax", value, low), high)
+                b.store(
+                    row, value.astype(self.dtype).resized(min(width - first, isa.lanes)), at=first * self.dtype.itemsize
                 )
 
     def store_alike(self, b: Builder, isa: Isa, sums: Value, table: Value, target: Value) -> None:
@@ -214,6 +253,12 @@ class Stage:
                 return narrow
             code = StageCode(Scaling.FIXED_WIDE, stage.dtype, wide_sums, packed_for=narrow.code.scaling)
             return replace(narrow, code=code, factors=(multiplier, 1 << bits >> 1, 0 * bits, bits))
+        if (
+            stage.arithmetic is Arithmetic.FLOAT64
+            and not wide_sums
+            and _rounds_as_fixed_point(stage.ratio, *np.subtract(stage.clamp, stage.zero_point))
+        ):
+            stage = replace(stage, arithmetic=Arithmetic.FIXED_ONCE)
         if stage.arithmetic in (Arithmetic.FLOAT32, Arithmetic.FLOAT64):
             code = StageCode(Scaling[stage.arithmetic.name], stage.dtype, wide_sums)
             return cls(code, stage.clamp, stage.zero_point, (stage.ratio.ravel(),))
@@ -233,13 +278,16 @@ class Stage:
         is_signed = twice and clamp[0] < zero_point  # A ReLU clamps negative results however they were rounded.
         scaling = Scaling.FIXED_WIDE if shift.max() >= 0 else Scaling.FIXED_SIGNED if is_signed else Scaling.FIXED
         factors = multiplier, (1 << bits >> 1) + first_half, 2 * first_half, bits
-        return cls(StageCode(scaling, dtype), clamp, zero_point, factors)
+        spans_its_type = dtype.itemsize < 4 and tuple(clamp) == (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        code = StageCode(scaling, dtype, rounds_twice=twice, spans_its_type=spans_its_type)
+        return cls(code, clamp, zero_point, factors)
 
     def stored_as(self, dtype: np.dtype) -> Self:
         """The stage that writes what `as_operand` would make of this one's results."""
         shift = operand_shift(self.code.dtype, dtype)
         low, high = self.clamp
-        code = replace(self.code, dtype=dtype)
+        spans_its_type = self.code.spans_its_type and dtype.itemsize == self.code.dtype.itemsize
+        code = replace(self.code, dtype=dtype, spans_its_type=spans_its_type)
         return replace(self, code=code, clamp=(low + shift, high + shift), zero_point=self.zero_point + shift)
 
     def table(self, isa: Isa, channels: np.ndarray) -> np.ndarray:
@@ -250,6 +298,8 @@ class Stage:
         ]
         with np.errstate(over="ignore"):
             match self.code.scaling:
+                case Scaling.FIXED | Scaling.FIXED_SIGNED if isa.is_small:
+                    factors = [factors[0].astype(np.int32), (factors[3] - 32).astype(np.int32)]
                 case Scaling.FIXED | Scaling.FIXED_SIGNED:
                     multiplier, nudge, _, bits = factors
                     shift = (bits - 32).astype(np.int32)[:, self.code.lane_order(isa)]
@@ -257,7 +307,11 @@ class Stage:
                 case Scaling.FLOAT32:
                     factors = [factors[0].astype(np.float32)]
             dtypes = self.code.dtype, self.code.dtype, np.dtype(np.int16)
-            values = zip((*self.clamp, self.zero_point), dtypes, strict=True)
+            if isa.is_small:
+                dtypes = (np.dtype(np.float32 if self.code.dtype.kind == "f" else np.int32),) * 3
+            values = zip(
+                (*self.clamp, 2 * self.zero_point + 1 if isa.is_small else self.zero_point), dtypes, strict=True
+            )
             bounds = [
                 np.full(isa.vector_bytes // dtype.itemsize, value, dtype).view(np.uint8) for value, dtype in values
             ]

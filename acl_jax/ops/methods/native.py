@@ -93,6 +93,7 @@ class NativeLayer:
             zero_point=int(whole.x.zero_point),
             has_byte_weights=_has_byte_weights(whole),
             stage=self._stage(),
+            weight_zero_point=_weight_zero_point(whole),
         )
         return [kind(geometry=geometry) for geometry in geometries]
 
@@ -201,6 +202,11 @@ class NativeLayer:
 
 def _has_byte_weights(layer: WeightedLayer) -> bool:
     return layer.is_integer and not np.any(layer.signed_zero_points[1])
+
+
+def _weight_zero_point(layer: WeightedLayer) -> int | None:
+    zero_points = np.ravel(layer.signed_zero_points[1]) if layer.is_integer else np.zeros(1)
+    return int(zero_points[0]) if (zero_points == zero_points[0]).all() else None
 
 
 def _runs_as_depthwise(layer: WeightedLayer) -> bool:
