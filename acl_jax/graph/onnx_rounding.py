@@ -1,7 +1,7 @@
 """The rounding "onnx" of operators that are not layers.
 
-ONNX defines an elementwise one on 8-bit values as a float32 operator between a DequantizeLinear and a QuantizeLinear. A sum has no
-defined order there, so it is added up in integers and scaled once, as onnxruntime does.
+ONNX defines an elementwise one on 8-bit values as a float32 operator between a DequantizeLinear and a QuantizeLinear.
+A sum has no defined order there, so it is added up in integers and scaled once, as onnxruntime does.
 """
 
 import math
@@ -82,6 +82,11 @@ def mean_stage(x: TensorInfo, output: TensorInfo, count: int) -> OutputStage:
     return _stage(float32_ratio(x.quant.scale, output.quant.scale * count), output)
 
 
+def product_stage(a: Any, b: Any, output: Any) -> OutputStage:
+    """From a sum of products of the steps of two quantized tensors to the output."""
+    return _stage(float32_ratio(a.quant.scale * b.quant.scale, output.quant.scale), output)
+
+
 def _log_softmax(x: jax.Array) -> jax.Array:
     """The largest term is kept out of the sum, so that a logarithm near 0 keeps its digits, as ONNX's tests ask."""
     shifted, is_largest = x - x.max(-1, keepdims=True), jnp.arange(x.shape[-1]) == x.argmax(-1, keepdims=True)
@@ -90,8 +95,7 @@ def _log_softmax(x: jax.Array) -> jax.Array:
 
 def _matmul(infos: Sequence[Any], output: Any, flips: Sequence[object], *codes: jax.Array) -> Integers:
     a, b = (centred(x.mT if flip else x, info.quant) for x, info, flip in zip(codes, infos, flips, strict=True))
-    ratio = float32_ratio(infos[0].quant.scale * infos[1].quant.scale, output.quant.scale)
-    return _stage(ratio, output)(jnp.matmul(a, b))
+    return product_stage(infos[0], infos[1], output)(jnp.matmul(a, b))
 
 
 def _stage(ratio: float, output: TensorInfo) -> OutputStage:

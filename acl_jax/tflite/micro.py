@@ -135,7 +135,8 @@ def arena_bytes(record: ModelRecord) -> int:
     # A variable has its own copy of what is assigned to it.
     assigned = {op.inputs[0]: op.inputs[1] for op in record.operators if op.code == "ASSIGN_VARIABLE"}
     kept += sum(_size(record.tensors[tensor]) for tensor in assigned.values())
-    return aligned(end_of(placed(sorted(items[::-1], key=lambda item: -item.size))) + kept, _ALIGNMENT)
+    items.sort(key=lambda item: item.size)
+    return aligned(end_of(placed(items[::-1])) + kept, _ALIGNMENT)
 
 
 def _size(tensor: TensorRecord) -> int:

@@ -4,26 +4,11 @@ import numpy as np
 import pytest
 
 import acl_jax as acl
-from acl_jax.model.program import Program
-from acl_jax.quant.rounding import ROUNDINGS
-from tests.support.generated import run_guarded
+from tests.support.generated import generated
 from tests.support.oracles import random_array
 
 WIDTHS = [(0, 0), (3, 1), (0, 2), (1, 5)]
 ROWS = np.array([[5, 0, 5], [1, 9, -2]])
-
-
-def generated(graph, *inputs, rounding="tflite"):
-    """Each output, with an axis for the samples."""
-    program = Program(acl.Model(graph, backends=["cpu"], optimize=False, rounding=rounding).graph, ROUNDINGS[rounding])
-    assert [node.kind for at, node in enumerate(program.graph.nodes) if at not in program.forms] == []
-    (segment,), given = program.segments, dict(zip(program.graph.inputs, inputs, strict=True))
-    arrays = [
-        *map(given.get, segment.inputs),
-        *segment.weights(program.weights["constants"], program.weights["packed"]),
-    ]
-    results = dict(zip(segment.outputs, run_guarded(segment.function, arrays, len(inputs[0])), strict=True))
-    return [results[tensor] for tensor in program.graph.outputs]
 
 
 def in_blocks(x):

@@ -7,6 +7,7 @@ import os
 import numpy as np
 import pytest
 
+import acl_jax as acl
 from acl_jax.codegen.devices import device_named
 from acl_jax.codegen.host import host_target, is_supported
 from acl_jax.codegen.isa import ISAS
@@ -15,6 +16,8 @@ from acl_jax.codegen.runtime import kernel_address
 from acl_jax.codegen.schedule import Memory, Planner
 from acl_jax.core.target import Target
 from acl_jax.model.device import compile_for_device
+from acl_jax.model.program import Program
+from acl_jax.quant.rounding import ROUNDINGS
 from acl_jax.workflows.c_library import library_files, write_files
 from bench.boards import BOARDS
 
@@ -71,6 +74,19 @@ def run_guarded(function, arrays, samples, threads=3):
         runs.append([ctypes.string_at(memory[buffer][1], len(contents[buffer])) for buffer in outputs])
     assert runs[0] == runs[1]
     return _results(function, samples, runs[0])
+
+
+def generated(graph, *inputs, rounding="tflite"):
+    """Each output of a graph that is all generated, from `run_guarded`, with an axis for the samples."""
+    program = Program(acl.Model(graph, backends=["cpu"], optimize=False, rounding=rounding).graph, ROUNDINGS[rounding])
+    assert [node.kind for at, node in enumerate(program.graph.nodes) if at not in program.forms] == []
+    (segment,), given = program.segments, dict(zip(program.graph.inputs, inputs, strict=True))
+    arrays = [
+        *map(given.get, segment.inputs),
+        *segment.weights(program.weights["constants"], program.weights["packed"]),
+    ]
+    results = dict(zip(segment.outputs, run_guarded(segment.function, arrays, len(inputs[0])), strict=True))
+    return [results[tensor] for tensor in program.graph.outputs]
 
 
 def board_for(target):
@@ -137,5 +153,8 @@ _HARNESS = r"""
     for (int i = 1; i <= 256; i++) top[-MODEL_STACK_BYTES - i] = 0xA5;
 #define CHECK_STACK for (int i = 1; i <= 256; i++) if (top[-MODEL_STACK_BYTES - i] != 0xA5) return 3;
 BUFFER(arena, MODEL_ARENA_BYTES)
-static void show(const unsigned char *bytes, int size) { for (int i = 0; i < size; i++) printf("%02x", bytes[i]); puts(""); }
+static void show(const unsigned char *bytes, int size) {
+    for (int i = 0; i < size; i++) printf("%02x", bytes[i]);
+    puts("");
+}
 """

@@ -15,7 +15,11 @@ _ON_STORED_VALUES = (*MOVE_MAKERS, "CAST", "FLOOR_DIV", "MAXIMUM", "MINIMUM", "N
 
 def known_limit(each, rounding):
     with np.errstate(all="ignore"):
-        own = {"tflite_2_14": [_fault_of_2_14], "xnnpack": [_floats_that_are_not_finite], "tflite_micro": [_fault_of_micro]}.get(rounding, [])
+        own = {
+            "tflite_2_14": [_fault_of_2_14],
+            "xnnpack": [_floats_that_are_not_finite],
+            "tflite_micro": [_fault_of_micro],
+        }.get(rounding, [])
         own += [_floats_that_are_not_finite] * (each.code in FOR_FINITE_FLOATS)
         return any(limit(each) for limit in (*_LIMITS, *own))
 

@@ -5,7 +5,7 @@ Each family has functions that give the form of one kind of node, or None for a 
 
 from collections.abc import Callable
 
-from acl_jax.backends.cpu import copies, pools, recurrent, resize, rows
+from acl_jax.backends.cpu import copies, pools, products, recurrent, resize, rows
 from acl_jax.backends.cpu.elementwise import elementwise_form
 from acl_jax.backends.cpu.form import Form, Site
 from acl_jax.backends.cpu.layers import layer_form
@@ -18,6 +18,7 @@ __all__ = ["Form", "form_of"]
 FORMS: dict[str, Callable[[Site], Form | None]] = {
     **copies.FORMS,
     **pools.FORMS,
+    **products.FORMS,
     **recurrent.FORMS,
     **resize.FORMS,
     **rows.FORMS,

@@ -10,7 +10,10 @@ import numpy as np
 
 from acl_jax.backends.cpu.form import TYPES, Describe, Form, Site, stage_of
 from acl_jax.backends.cpu.int16 import int16_form
-from acl_jax.codegen.kernels.elementwise import elementwise, tabulated
+from acl_jax.codegen.kernels.elementwise import Operand, elementwise, tabulated
+from acl_jax.codegen.kernels.floats import FUNCTIONS
+from acl_jax.codegen.kernels.views import temporary
+from acl_jax.codegen.schedule import Planner
 from acl_jax.core.activation import Activation, as_activation
 from acl_jax.graph.ir import Node
 from acl_jax.ops.layer import EIGHT_BIT_TYPES
@@ -18,8 +21,12 @@ from acl_jax.ops.methods.native import UNBOUNDED
 from acl_jax.quant.fixed_point import split_multiplier
 from acl_jax.quant.plane import Plane
 
+_WHOLE = (*EIGHT_BIT_TYPES, np.int16, np.int32)
+
 
 def elementwise_form(site: Site, before: Node | None) -> Form | None:
+    if site.node.kind == "cast" and site.x.dtype in _WHOLE and site.output.dtype in (*_WHOLE, np.float32):
+        return Form(formula("cast", []))
     if site.x.dtype == np.int16 or (site.node.kind, site.x.dtype) == ("quantize", np.int32):
         return int16_form(site)
     if site.x.dtype not in TYPES or site.output.dtype not in TYPES or len(site.inputs) > 2:
@@ -37,8 +44,8 @@ def activation_of(function: Activation, dtype: np.dtype, define: Callable[[np.nd
         return formula("clamp", function.bounds)
     if function.name == "swish":
         return formula("swish", [function.a or 0, *UNBOUNDED])
-    if function.name in ("hard_swish", "logistic", "leaky_relu"):
-        return formula(function.name, [] if function.a is None else [function.a])
+    if function.name in FUNCTIONS:
+        return formula(function.name, [value for value in (function.a, function.b) if value is not None])
     return None
 
 
@@ -67,15 +74,30 @@ def _unary(site: Site) -> Form | None:
     if site.node.kind == "activation":
         describe = activation_of(as_activation(site.option("function")), site.x.dtype, site.define)
         return Form(describe) if describe else None
-    return None
+    return Form(formula(site.node.kind, [])) if site.node.kind in FUNCTIONS else None
+
+
+def _of_two_floats(site: Site) -> Form | None:
+    kind, function = site.node.kind, as_activation(site.option("activation"))
+    if kind not in ("add", "sub", "mul", "div"):
+        return Form(formula(kind, [])) if kind in ("maximum", "minimum", "prelu", "squared_difference") else None
+    if function.bounds:
+        return Form(formula(kind, site.bounds()))
+    if not (activate := activation_of(function, site.x.dtype, function)):
+        return None
+
+    def describe(plan: Planner, operands: Sequence[Operand], out: Operand) -> None:
+        linear = temporary(plan, out.shape[1:], out.dtype)
+        formula(kind, site.limits)(plan, operands, linear)
+        activate(plan, [linear], out)
+
+    return Form(describe)
 
 
 def _binary(site: Site) -> Form | None:
     (a, b), kind, output = site.inputs, site.node.kind, site.output
     if a.dtype not in EIGHT_BIT_TYPES:
-        if kind in ("add", "sub", "mul", "div") and as_activation(site.option("activation")).bounds:
-            return Form(formula(kind, site.bounds()))
-        return Form(formula(kind, [])) if kind == "prelu" else None
+        return _of_two_floats(site)
 
     @cache
     def describe() -> Describe:

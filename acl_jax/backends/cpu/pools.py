@@ -1,12 +1,14 @@
-"""The forms of pools, and of means, which are pools with one window."""
+"""The forms of pools, and of reductions, which are pools with one window."""
 
-import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from acl_jax.backends.cpu.form import TYPES, Form, Site, for_each, stage_of
+from acl_jax.backends.cpu.rows import by_rows
 from acl_jax.codegen.kernels.pool import Pooled, pool
+from acl_jax.codegen.kernels.rows import FloatSum
 from acl_jax.codegen.kernels.stage import Stage
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NCHW
@@ -15,6 +17,7 @@ from acl_jax.graph.onnx_rounding import mean_stage
 from acl_jax.kernels import rescale
 from acl_jax.ops.methods.native import UNBOUNDED
 from acl_jax.ops.pooling import Pooling
+from acl_jax.quant.fixed_point import split_multiplier
 
 
 def _pool(site: Site) -> Form | None:
@@ -34,21 +37,30 @@ def _pool(site: Site) -> Form | None:
     )  # fmt: skip
 
 
-def _mean(site: Site) -> Form | None:
-    x, output, axes = site.x, site.output, distinct_axes(site.option("axes"), site.x)
+def _reduction(site: Site) -> Form | None:
+    """A mean, a sum or a maximum, over neighbouring axes."""
+    x, output, axes, kind = site.x, site.output, distinct_axes(site.option("axes"), site.x), site.node.kind
+    if x.dtype not in TYPES or not axes or len(axes) != axes[-1] + 1 - axes[0]:
+        return None
+    images, count, channels = (int(part.prod()) for part in np.split(np.array(x.shape), [axes[0], axes[-1] + 1]))
+    pooled = partial(_pooled, images, geometry=Geometry((1, count), (1, count)), channels=channels, dtype=x.dtype)
+    if kind == "max":
+        if x.dtype != np.float32 or site.rounding.name == "onnx":
+            return pooled(kind=Pooled.MAXIMUM_OR_NAN if x.dtype == np.float32 else Pooled.MAXIMUM, ending=site.bounds())
+        return pooled(kind=Pooled.MAXIMUM, ending=(np.finfo(x.dtype).min, np.inf)) if len(axes) < x.ndim else None
+    if x.dtype == np.float32:
+        if axes == (x.ndim - 1,):
+            return by_rows(site, FloatSum, lambda: np.float32([count if kind == "mean" else 1]))
+        return pooled(kind=Pooled.AVERAGE if kind == "mean" else Pooled.SUM, ending=UNBOUNDED)
     rounding = site.rounding.for_int16 if x.dtype == np.int16 else site.rounding
-    if x.dtype not in TYPES or (x.dtype == np.int16 and (output.zero_point or not x.quant)):
+    if not (x.quant and output.quant) or rounding.name == "xnnpack" or (x.dtype == np.int16 and output.zero_point):
         return None
-    if not axes or len(axes) != axes[-1] + 1 - axes[0] or (x.quant and rounding.name == "xnnpack"):
-        return None
-    images, count, channels = (math.prod(part) for part in np.split(np.array(x.shape), [axes[0], axes[-1] + 1]))
-    window = {"geometry": Geometry((1, int(count)), (1, int(count))), "channels": int(channels), "dtype": x.dtype}
-    if not (x.quant and output.quant):
-        return _pooled(int(images), kind=Pooled.AVERAGE, ending=UNBOUNDED, **window)
-    stage = stage_of(site, *rescale.mean_multiplier(int(count), x.quant.scale / output.quant.scale))
-    if rounding.name == "onnx":
-        stage = Stage.of(mean_stage(x, output, int(count)))
-    return _pooled(int(images), kind=Pooled.SUM, zero_point=x.zero_point, ending=stage, **window)
+    ratio = x.quant.scale / output.quant.scale
+    if kind == "mean" and rounding.name == "onnx":
+        stage = Stage.of(mean_stage(x, output, count))
+    else:
+        stage = stage_of(site, *(rescale.mean_multiplier(count, ratio) if kind == "mean" else split_multiplier(ratio)))
+    return pooled(kind=Pooled.SUM, zero_point=x.zero_point, ending=stage)
 
 
 def _pooled(images: int, **options: Any) -> Form:
@@ -56,6 +68,6 @@ def _pooled(images: int, **options: Any) -> Form:
 
 
 FORMS = {
-    "mean": _mean,
+    **dict.fromkeys(("max", "mean", "sum"), _reduction),
     "pool2d": _pool,
 }

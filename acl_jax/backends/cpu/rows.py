@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from acl_jax.backends.cpu.form import Form, Site, for_each, stage_of
+from acl_jax.backends.cpu.form import TYPES, Form, Site, for_each, stage_of
 from acl_jax.codegen.kernels import rows
 from acl_jax.graph.kinds.activations import softmax16_step
 from acl_jax.kernels import softmax
 from acl_jax.ops.layer import EIGHT_BIT_TYPES
 
 
-def _by_rows(site: Site, kind: type[rows.RowKernel], constants: Callable[[], np.ndarray] = lambda: np.zeros(1)) -> Form:
+def by_rows(site: Site, kind: type[rows.RowKernel], constants: Callable[[], np.ndarray] = lambda: np.zeros(1)) -> Form:
     options: dict[str, Any] = {"dtype": site.x.dtype, "length": site.x.shape[-1]}
     return for_each(
         math.prod(site.x.shape[:-1]),
@@ -24,11 +24,12 @@ def _by_rows(site: Site, kind: type[rows.RowKernel], constants: Callable[[], np.
 def _softmax(site: Site) -> Form | None:
     beta, quant = site.option("beta", 1.0), site.x.quant
     if site.x.dtype == np.int16:
-        return _by_rows(site, rows.Softmax16, lambda: _softmax16_constants(site))
+        return by_rows(site, rows.Softmax16, lambda: _softmax16_constants(site))
     if quant:
         kind = rows.WideningSoftmax if site.output.dtype == np.int16 else rows.FixedPointSoftmax
-        return _by_rows(site, kind, lambda: softmax.tables(float(np.float32(beta)) * quant.scale)[1])
-    return _by_rows(site, rows.FloatSoftmax) if beta == 1 and site.x.dtype == np.float32 else None
+        return by_rows(site, kind, lambda: softmax.tables(float(np.float32(beta)) * quant.scale)[1])
+    is_generated = beta > 0 and site.x.dtype == np.float32
+    return by_rows(site, rows.FloatSoftmax, lambda: np.float32([beta])) if is_generated else None
 
 
 def _softmax16_constants(site: Site) -> np.ndarray:
@@ -41,7 +42,8 @@ def _softmax16_constants(site: Site) -> np.ndarray:
 def _argmax(site: Site) -> Form | None:
     x = site.x
     is_short_row = site.option("axis") % x.ndim == x.ndim - 1 and x.shape[-1] <= rows.LONGEST_ARGMAX
-    return _by_rows(site, rows.ArgMax) if is_short_row and x.dtype in EIGHT_BIT_TYPES else None
+    kind = rows.ArgMax if x.dtype in EIGHT_BIT_TYPES else rows.WideArgMax
+    return by_rows(site, kind) if is_short_row and x.dtype in TYPES else None
 
 
 FORMS = {

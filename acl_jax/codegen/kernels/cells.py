@@ -9,7 +9,7 @@ import numpy as np
 
 from acl_jax.codegen.ir import Builder, Value
 from acl_jax.codegen.isa.portable import Isa
-from acl_jax.codegen.kernels.elementwise import FORMULAS, exp
+from acl_jax.codegen.kernels.floats import logistic, tanh
 from acl_jax.codegen.kernels.streams import Matrix, Row, fold, padded, rescale, saturate
 from acl_jax.core.activation import Activation
 from acl_jax.core.recurrence import CELL, FORGET, OUTPUT, IntegerLstm, Ratio, Recurrence
@@ -134,12 +134,12 @@ class FloatCells(Cells):
 
     def _cell(self, c: Value, *early_gates: Value) -> Value:
         *switches, candidate = early_gates
-        forget, *admit = map(FORMULAS["logistic"], reversed(switches))
+        forget, *admit = map(logistic, reversed(switches))
         added = (admit[0] if admit else -forget + 1) * activate(self.layer.activation, candidate)
         return _clip(forget * c + added, self.layer.cell_clip)
 
     def _hidden(self, c: Value, output_gate: Value) -> Value:
-        return FORMULAS["logistic"](output_gate) * activate(self.layer.activation, c)
+        return logistic(output_gate) * activate(self.layer.activation, c)
 
     def _projected(self, start: Value) -> Value:
         total = self._product("projection", 0, start)
@@ -155,13 +155,7 @@ def can_activate(function: Activation) -> bool:
 def activate(function: Activation, x: Value) -> Value:
     if function.bounds:
         return x.clip(*function.bounds)
-    if function.name == "logistic":
-        return FORMULAS["logistic"](x)
-    size, square = x.builder.generic("fabs", x), x * x
-    small = exp(size * -2)
-    series = (((square * (62 / 2835) - 17 / 315) * square + 2 / 15) * square - 1 / 3) * square * x + x
-    # Near zero, 1 - small would lose its digits.
-    return (size < 0.25).choose(series, x.builder.generic("copysign", (-small + 1) / (small + 1), x))
+    return logistic(x) if function.name == "logistic" else tanh(x)
 
 
 def _clip(x: Value, limit: float) -> Value:

@@ -9,29 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from acl_jax.codegen.ir import Builder, Value, block_slots
-from acl_jax.codegen.kernels import int16
+from acl_jax.codegen.kernels import floats, int16
 from acl_jax.codegen.kernels.moves import strides
 from acl_jax.codegen.kernels.stage import Stage, StageCode, round_half_away
 from acl_jax.codegen.schedule import Address, Call, Microkernel, Planner, aligned
 
 _SCALAR_LOOK_UPS = 8
-
-
-def exp(x: Value) -> Value:
-    """For x <= 0 or NaN, to about an ulp. What would be subnormal is 0."""
-    b, magic = x.builder, 1.5 * 2**23 + 127  # Adding it leaves the biased exponent of 2**n in the low bits.
-    shifted = b.generic("fmuladd", x, x.like(1 / math.log(2)), x.like(magic))
-    n, coarse = shifted - magic, round(math.log(2) * 2**12) / 2**12  # n * coarse is exact.
-    rest = b.generic("fmuladd", n, x.like(coarse - math.log(2)), b.generic("fmuladd", n, x.like(-coarse), x))
-    series = x.like(1 / math.factorial(7))
-    for power in reversed(range(7)):
-        series = b.generic("fmuladd", series, rest, x.like(1 / math.factorial(power)))
-    return (x < -87.3).choose(x.like(0), series * (shifted.view(np.int32) << 23).view(np.float32))
-
-
-def _logistic(x: Value) -> Value:
-    small = exp(-x.builder.generic("fabs", x))
-    return (x < 0).choose(small, 1) / (small + 1)
 
 
 def _quantize(x: Value, scale: Value, zero_point: Value, low: Value, high: Value) -> Value:
@@ -69,10 +52,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "div": lambda x, y, low, high: (x / y).clip(low, high),
     "prelu": lambda x, slope: (x >= 0).choose(x, x * slope),
     "clamp": lambda x, low, high: x.clip(low, high),
-    "leaky_relu": lambda x, slope: (x > 0).choose(x, x * slope),
-    "hard_swish": lambda x: x * ((x + 3).clip(0, 6) * (1 / 6)),
-    "logistic": _logistic,
-    "swish": lambda x, slope, low, high: (x * _logistic(x * slope)).clip(low, high),
+    "swish": lambda x, slope, low, high: (x * floats.logistic(x * slope)).clip(low, high),
     "quantize": _quantize,
     "quantize_to_even": _quantize_to_even,
     "add_in_floats": _in_floats(Value.__add__),
@@ -84,6 +64,9 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "dequantize": lambda x, zero_point, scale: (x.astype(np.float32) - zero_point) * scale,
     "maximum": lambda x, y: (x > y).choose(x, y),
     "minimum": lambda x, y: (x < y).choose(x, y),
+    "squared_difference": lambda x, y: (x - y) * (x - y),
+    "cast": lambda x: x,
+    **floats.FUNCTIONS,
     **int16.FORMULAS,
 }
 LOOK_UP = "look_up"  # Its constants are a table, with an axis for each operand's bits.

@@ -1,4 +1,4 @@
-"""Maxima and averages of windows. A mean over neighbouring axes is a pool with one window."""
+"""Maxima and averages of windows. A reduction over neighbouring axes is a pool with one window."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -18,7 +18,7 @@ class Pooled(Enum):
     MAXIMUM = auto()  # NaN never wins.
     MAXIMUM_OR_NAN = auto()
     AVERAGE = auto()  # Of stored values. An integer one rounds ties away from zero.
-    SUM = auto()  # Less the zero point, and then through the stage.
+    SUM = auto()  # Of integers, less the zero point, and then through the stage.
 
 
 _MAXIMA = (Pooled.MAXIMUM, Pooled.MAXIMUM_OR_NAN)
@@ -75,7 +75,7 @@ class Pool(Microkernel):
         return total.at_least(pixel) if self.kind is Pooled.MAXIMUM else total + pixel.astype(total.dtype)
 
     def _result(self, total: Value, divisor: Value, padding: Value) -> Value:
-        if self.kind in _MAXIMA:
+        if self.kind is not Pooled.AVERAGE:
             return total
         if self.dtype.kind == "f":
             return total / divisor.astype(self.dtype)
@@ -91,7 +91,7 @@ def pool(
     plan: Planner, x: Address, out: Address, *, kind: Pooled, geometry: Geometry, channels: int,
     dtype: np.dtype, zero_point: int = 0, counts_padding: bool = False, ending: Stage | tuple[float, float],
 ) -> None:  # fmt: skip
-    """Add a phase, for NHWC images. A sum's `ending` is its stage, and another's its bounds."""
+    """Add a phase, for NHWC images. An integer sum's `ending` is its stage, and another's its bounds."""
     isa, (rows, columns) = plan.isa, geometry.spans
     most = 2 * isa.vector_bytes // dtype.itemsize if kind is Pooled.MAXIMUM else _VECTORS * isa.lanes
     width = min(1 << channels.bit_length() - 1, most)

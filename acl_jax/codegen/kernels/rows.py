@@ -1,4 +1,4 @@
-"""Functions of a tensor's last axis: softmax, and the position of the maximum."""
+"""Functions of a tensor's last axis: softmax, the sum, and the position of the maximum."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from acl_jax.codegen.ir import Builder, Value
-from acl_jax.codegen.kernels.elementwise import exp
+from acl_jax.codegen.kernels.floats import exp
 from acl_jax.codegen.kernels.int16 import interpolate
+from acl_jax.codegen.kernels.streams import fold
 from acl_jax.codegen.schedule import Address, Microkernel, Planner
 from acl_jax.quant.fixed_point import INT32_MAX, INT32_MIN
 
@@ -35,39 +36,63 @@ class RowKernel(Microkernel):
             best.set(best.get().at_least(key(b.load(x, self.dtype, self.width, at=start * self.dtype.itemsize), start)))
         return b.reduce({"f": "fmax", "i": "smax", "u": "umax"}[best.example.dtype.kind], best.get())
 
+    def positions(self, b: Builder, start: Value) -> Value:
+        return b.constant(list(range(self.width)), np.int32, self.width) + start.astype(np.int32)
+
+    def total(self, b: Builder, length: Value, floats: Callable[[Value], Value]) -> Value:
+        """Of `floats(a block's first position)`, over the row."""
+        totals, counted = b.variable(b.constant(0, np.float32, self.width)), b.variable(b.constant(0, np.int32))
+        with b.blocks(length, self.width) as start:
+            totals.add((self.positions(b, start) >= counted.get()).choose(floats(start), 0))
+            counted.add(self.width)
+        return fold(totals.get())
+
 
 class ArgMax(RowKernel):
     """For 8-bit values. The result is the first of the largest, as int32."""
 
     def emit_row(self, b: Builder, x: Value, constants: Value, out: Value, row: Value, length: Value) -> None:
         def key(values: Value, start: Value) -> Value:
-            positions = b.constant(list(range(self.width)), np.int32, self.width) + start.astype(np.int32)
-            return values.astype(np.int32) * LONGEST_ARGMAX - positions
+            return values.astype(np.int32) * LONGEST_ARGMAX - self.positions(b, start)
 
         b.store(out, -self.maximum(b, x, length, key) & (LONGEST_ARGMAX - 1), at=row * 4)
 
 
-class FloatSoftmax(RowKernel):
-    """With a beta of 1."""
+class WideArgMax(RowKernel):
+    """For int16, and for floats, among which NaN never wins."""
 
     def emit_row(self, b: Builder, x: Value, constants: Value, out: Value, row: Value, length: Value) -> None:
-        target = out + row * length * 4
+        is_float = self.dtype.kind == "f"
+        largest = self.maximum(b, x, length, lambda v, _: v.equals(v).choose(v, -np.inf) if is_float else v)
+        first = -self.maximum(b, x, length, lambda v, at: v.equals(largest).choose(-self.positions(b, at), -INT32_MAX))
+        b.store(out, first.equals(INT32_MAX).choose(first.like(0), first), at=row * 4)
+
+
+class FloatSum(RowKernel):
+    """Its constant divides the sum."""
+
+    def emit_row(self, b: Builder, x: Value, constants: Value, out: Value, row: Value, length: Value) -> None:
+        total = self.total(b, length, lambda start: b.load(x, np.float32, self.width, at=start * 4))
+        b.store(out, total / b.load(constants, np.float32), at=row * 4)
+
+
+class FloatSoftmax(RowKernel):
+    """Its constant is beta, which is positive."""
+
+    def emit_row(self, b: Builder, x: Value, constants: Value, out: Value, row: Value, length: Value) -> None:
+        target, beta = out + row * length * 4, b.load(constants, np.float32)
         largest = self.maximum(b, x, length, lambda values, _: values)
 
-        def powers(start: Value) -> Value:
-            return exp(b.load(x, np.float32, self.width, at=start * 4) - largest)
+        def stored_powers(start: Value) -> Value:
+            powers = exp((b.load(x, np.float32, self.width, at=start * 4) - largest) * beta)
+            b.store(target, powers, at=start * 4)
+            return powers
 
-        totals, counted = b.variable(b.constant(0, np.float32, self.width)), b.variable(0)
+        total, divided = self.total(b, length, stored_powers), b.variable(b.constant(0, np.int32))
         with b.blocks(length, self.width) as start:
-            is_new = b.constant(list(range(self.width)), np.int32, self.width) >= (counted.get() - start).astype(
-                np.int32
-            )
-            totals.add(is_new.choose(powers(start), 0))
-            counted.add(self.width)
-        lanes = [totals.get().lane(lane) for lane in range(self.width)]
-        total = sum(lanes[1:], lanes[0])
-        with b.blocks(length, self.width) as start:
-            b.store(target, powers(start) / total, at=start * 4)
+            powers = b.load(target, np.float32, self.width, at=start * 4)
+            b.store(target, (self.positions(b, start) >= divided.get()).choose(powers / total, powers), at=start * 4)
+            divided.add(self.width)
 
 
 class FixedPointSoftmax(RowKernel):

@@ -127,7 +127,8 @@ class StageCode:
         `channels` [vectors, lanes] says which channel each lane has, if they are not in order.
         """
         if isa.is_small:
-            return self._store_narrowing(b, isa, sums, table, entries, rows, width)
+            self._store_narrowing(b, isa, sums, table, entries, rows, width)
+            return
         vectors = len(sums[0])
         block = vectors * isa.lanes
         channels = np.arange(block).reshape(vectors, -1) if channels is None else channels
