@@ -15,6 +15,7 @@ COMMANDS = [
     "dump",
     "compare",
     "convert",
+    "quantize",
     "compile",
     "bench",
     "demo",

@@ -53,7 +53,7 @@ def command(
         settings = {"model": model_path, "rounding": model.rounding, "against": against, "isolate": isolate}
         print_json({**settings, "ok": report.ok, "first": report.first and asdict(report.first), **asdict(report)})
     else:
-        if differing := [_row(layer) for layer in report.layers if layer.mismatches]:
+        if differing := [_row(layer) for layer in report.layers if layer.mismatches and not report.fidelity]:
             print_table(("layer", "kind", "part", "differ", "of", "by up to", "first at"), differing, right=(0, 3, 4))
             say("")
         say(*str(report).splitlines())

@@ -9,51 +9,63 @@ import typer
 import acl_jax as acl
 from acl_jax.cli import options
 from acl_jax.cli.printing import note, print_json, say
+from acl_jax.core.errors import require
 
 if TYPE_CHECKING:
     from acl_jax.core.tensor_info import TensorInfo
+
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option("--shape", metavar="1,3,H,W", help="An input's shape, as IN has it. Give one for each input."),
+]
+KeepLayout = Annotated[
+    bool, typer.Option("--keep-layout", help="Leave NCHW inputs and outputs so, at the price of transposes.")
+]
 
 
 def command(
     model_path: Annotated[Path, typer.Argument(metavar="IN", help="An .onnx or .tflite file.", readable=False)],
     output: Annotated[Path, typer.Argument(metavar="OUT.tflite", help="The file to write.", readable=False)],
-    shapes: Annotated[
-        list[str] | None,
-        typer.Option("--shape", metavar="1,3,H,W", help="An input's shape, as IN has it. Give one for each input."),
-    ] = None,
-    keep_layout: Annotated[
-        bool, typer.Option("--keep-layout", help="Leave NCHW inputs and outputs so, at the price of transposes.")
-    ] = False,
+    shapes: Shapes = None,
+    keep_layout: KeepLayout = False,
     as_json: options.Json = False,
 ) -> None:
     """Write an ONNX model as a .tflite.
 
     Images become NHWC, at the inputs and outputs too. The file has fixed shapes, which --shape chooses.
     """
+    from acl_jax.workflows.conversion import converted
+
+    source = load_source(model_path, output, shapes)
+    model = converted(source, keep_layout=keep_layout)
+    acl.save(model, output)
+    if source.rounding == "onnx" and any(info.quant for info in model.compiled.source.tensors.values()):
+        note("LiteRT rounds integers in its own way, so some results will differ from ONNX's by a few steps.")
+    if as_json:
+        print_json({"model": model_path, "output": output, **described_ends(model)})
+    else:
+        say(wrote(output, model))
+
+
+def load_source(path: Path, output: Path, shapes: list[str] | None, threads: int | None = None) -> "acl.Model":
+    """The model that is to be written to `output`, for the sizes of `--shape`."""
     sizes = list(map(_shape, shapes or ()))
     if output.suffix.lower() == ".onnx":
         raise typer.BadParameter(f"the result is a .tflite file, so do not name it {output.name}", param_hint="OUT")
-    options.refuse_to_overwrite(output, [model_path])
-
-    from acl_jax.core.errors import require
-    from acl_jax.workflows.conversion import converted
-
-    source = acl.load(model_path)
+    options.refuse_to_overwrite(output, [path])
+    source = acl.load(path, threads=threads)
     require(len(sizes) in (0, len(source.inputs)), f"give --shape for each of the {len(source.inputs)} inputs")
-    source = source.resize(*sizes) if sizes else source
-    model = converted(source, keep_layout=keep_layout)
-    acl.save(model, output)
+    if source.rounding == "onnx" and not sizes and any(map(any, source.compiled.module.free_axes)):
+        note(f"The model takes any size, and is written for {_listed(source.inputs)}; choose with --shape.")
+    return source.resize(*sizes) if sizes else source
 
-    is_onnx, graph = source.rounding == "onnx", model.compiled.source
-    if is_onnx and not sizes and any(axis for axes in source.compiled.module.free_axes for axis in axes):
-        note(f"The model takes any size, and was written for {_listed(source.inputs)}; choose with --shape.")
-    if is_onnx and any(info.quant for info in graph.tensors.values()):
-        note("LiteRT rounds integers in its own way, so some results will differ from ONNX's by a few steps.")
-    if as_json:
-        ends = {side: list(map(_described, getattr(model, side))) for side in ("inputs", "outputs")}
-        print_json({"model": model_path, "output": output, **ends})
-    else:
-        say(f"Wrote {output}: {_listed(model.inputs)} -> {_listed(model.outputs)}")
+
+def wrote(output: Path, model: "acl.Model") -> str:
+    return f"Wrote {output}: {_listed(model.inputs)} -> {_listed(model.outputs)}"
+
+
+def described_ends(model: "acl.Model") -> dict[str, object]:
+    return {side: list(map(_described, getattr(model, side))) for side in ("inputs", "outputs")}
 
 
 def _shape(text: str) -> tuple[int, ...]:

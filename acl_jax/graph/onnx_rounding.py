@@ -31,7 +31,7 @@ def run_as_onnx(
     kind: str, operands: Sequence[Any], output: TensorInfo, options: Mapping[str, Any], define: Callable[..., _Run]
 ) -> _Run | None:
     """None for a node that rounds as with "tflite". `define` gives the node's function for other operands."""
-    x = operands[0] if operands and operands[0] else output
+    x: Any = operands[0] if operands and operands[0] else output
     if x.dtype == np.float32 and kind in ("max", "min"):  # LiteRT's are always finite.
         return partial(
             getattr(jnp, kind), axis=distinct_axes(options["axes"], x), keepdims=options.get("keepdims", False)

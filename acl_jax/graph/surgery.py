@@ -1,6 +1,6 @@
 """Graphs made of other graphs: a part of one, one with other input shapes, or a copy to put inside another."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
@@ -12,22 +12,40 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Node, Shape, computation_of
 from acl_jax.quant.rounding import ROUNDINGS
 
+Layers = Iterable[int | str] | int | str
 _Made = TypeVar("_Made")
 _LIKELY_SIZES = (256, 224, 32, 16_000)  # Of images, and of a second of sound.
 
 
-def outputs_of(graph: Graph, layer: int | str) -> tuple[int, ...]:
-    """What a layer gives, apart from state. It is named by its position, its own name or that of its output."""
+def node_named(graph: Graph, layer: int | str) -> Node:
+    """A layer is named by its position, its own name or that of its output."""
     count = len(graph.nodes)
-    if isinstance(layer, str):
-        nodes = [n for n in graph.nodes if n.name == layer]
-        nodes = nodes or [n for n in graph.nodes if any(graph.tensors[t].name == layer for t in n.outputs)]
-        require(len(nodes) == 1, f"{len(nodes) or 'no'} layers are named {layer!r}; `acl-jax inspect` lists them")
-    else:
+    if not isinstance(layer, str):
         require(is_integer(layer) and -count <= layer < count, f"layer must be a name or 0..{count - 1}, got {layer!r}")
-        nodes = [graph.nodes[layer]]
-    require(nodes[0].kind != "marker", f"{nodes[0].name} gives no tensor")
-    return tuple(tensor for tensor in nodes[0].outputs if tensor not in graph.state_outputs) or nodes[0].outputs
+        return graph.nodes[layer]
+    nodes = [n for n in graph.nodes if n.name == layer]
+    nodes = nodes or [n for n in graph.nodes if any(graph.tensors[t].name == layer for t in n.outputs)]
+    require(len(nodes) == 1, f"{len(nodes) or 'no'} layers are named {layer!r}; `acl-jax inspect` lists them")
+    return nodes[0]
+
+
+def nodes_named(graph: Graph, layers: Layers, argument: str) -> set[Node]:
+    """Several, or one alone. A kind that is no layer's name stands for all its nodes."""
+    names, found = {node.name for node in graph.nodes}, set[Node]()
+    try:
+        for layer in [layers] if isinstance(layers, str) or not isinstance(layers, Iterable) else layers:
+            of_kind = [node for node in graph.nodes if isinstance(layer, str) and node.kind == layer not in names]
+            found.update(of_kind or [node_named(graph, layer)])
+    except ValidationError as error:
+        raise ValidationError(f"{argument}: {error}") from None
+    return found
+
+
+def outputs_of(graph: Graph, layer: int | str) -> tuple[int, ...]:
+    """What a layer gives, apart from state."""
+    node = node_named(graph, layer)
+    require(node.kind != "marker", f"{node.name} gives no tensor")
+    return tuple(tensor for tensor in node.outputs if tensor not in graph.state_outputs) or node.outputs
 
 
 def ending_at(graph: Graph, outputs: Sequence[int]) -> Graph:

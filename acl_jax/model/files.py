@@ -65,14 +65,18 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     ...     acl.load(f"{folder}/softmax.tflite")(np.zeros((1, 2), np.float32)).tolist()
     [[0.5, 0.5]]
     """
+    data = saved_bytes(model)
+    with atomic_file(path) as file:
+        file.write(data)
+
+
+def saved_bytes(model: Model) -> bytes:
     require_model(model)
     require(
         all(map(_same_values, jax.tree.leaves(model), model.compiled.leaves)),
         "the model's leaves were changed, and packed weights cannot be saved; change those of model.trainable()",
     )
-    data = write(to_record(model.compiled.module))
-    with atomic_file(path) as file:
-        file.write(data)
+    return write(to_record(model.compiled.module))
 
 
 @contextmanager

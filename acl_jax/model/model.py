@@ -16,7 +16,7 @@ from acl_jax.core.errors import flag, integer, require
 from acl_jax.core.tensor import Array, Operand, settled
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.ir import Graph, Module, Signature
-from acl_jax.graph.surgery import ending_at, outputs_of
+from acl_jax.graph.surgery import Layers, ending_at, outputs_of
 from acl_jax.model.activations import Activations
 from acl_jax.model.compiled import CompiledModule, Settings
 from acl_jax.model.inputs import Example, checked_examples, takes_any_batch
@@ -177,10 +177,11 @@ class Model:
         arrays = compiled.arguments(inputs, state)
         return settled(compiled.layers(arrays), arrays)
 
-    def trainable(self, logits: bool = False) -> Trainable:
+    def trainable(self, logits: bool = False, *, layers: Layers | None = None) -> Trainable:
         """The weights and biases as a callable pytree of float32, whose `freeze()` gives a `Model` again.
 
         Calling it gives the real values of the exact outputs; with `logits`, of those before a final softmax.
+        With `layers`, each an index, a name or a kind, the others are frozen and cost no gradient.
 
         >>> g, half = acl.GraphBuilder(), acl.Quantization(0.5)
         >>> x = g.input(acl.TensorInfo((1, 2), np.int8, quant=half))
@@ -189,7 +190,7 @@ class Model:
         >>> jax.grad(lambda params: params(np.int8([[10, 1]])).sum())(params).weights[0].tolist()
         [[5.0], [0.5]]
         """
-        return trainable(self.compiled, model_of, logits=flag("logits", logits))
+        return trainable(self.compiled, model_of, logits=flag("logits", logits), layers=layers)
 
     def lower(self, *inputs: Example) -> jax.stages.Lowered:
         """The program for inputs like these arrays or `jax.ShapeDtypeStruct`s; by default, like the file's."""

@@ -16,6 +16,7 @@ from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor import Array, Operand, settled
 from acl_jax.core.tensor_info import TensorInfo, is_real, real_values
 from acl_jax.graph.ir import Node
+from acl_jax.graph.surgery import Layers, nodes_named
 from acl_jax.model.compiled import CompiledModule
 from acl_jax.model.inputs import checked_inputs
 from acl_jax.model.straight_through import StraightThrough
@@ -25,7 +26,13 @@ if TYPE_CHECKING:
 
 _RELABELLING = ("quantize", "dequantize", "reshape")
 # TFLite's int8 weights are symmetric, and a bias must leave room in int32 for the products.
-_LIMITS = {np.dtype(np.int8): (-127, 127), np.dtype(np.uint8): (0, 255), np.dtype(np.int32): (-(2**30), 2**30)}
+_LIMITS = {
+    "int4": (-8, 7),
+    "int8": (-127, 127),
+    "uint8": (0, 255),
+    "int16": (-32767, 32767),
+    "int32": (-(2**30), 2**30),
+}
 
 
 @dataclass(frozen=True)
@@ -34,12 +41,12 @@ class _Network:
 
     compiled: CompiledModule
     logits: bool
-    rebuild: Callable[[CompiledModule], "Model"] = field(
-        compare=False
-    )  # Makes a `Model`, whose module imports this one.
+    # Makes a `Model`, whose module imports this one.
+    rebuild: Callable[[CompiledModule], "Model"] = field(compare=False)
+    layers: frozenset[int] | None = None  # The positions of those that are trained; None for all.
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return _Network, (self.compiled, self.logits, self.rebuild)
+        return _Network, (self.compiled, self.logits, self.rebuild, self.layers)
 
     @cached_property
     def function(self) -> StraightThrough:
@@ -54,6 +61,8 @@ class _Network:
         graph, seen = self.compiled.source, set()
         found: dict[str, dict[int, int]] = {"weights": {}, "biases": {}}
         for index, node in enumerate(graph.nodes):
+            if self.layers is not None and index not in self.layers:
+                continue
             for tensors, tensor in zip(found.values(), node.weights_and_bias, strict=True):
                 source = self._before(tensor, ("dequantize", "cast", "reshape", "transpose"))
                 if source in graph.constants and source not in seen and is_real(self.function.tensors[source]):
@@ -71,7 +80,10 @@ class _Network:
 
     def stored(self, tensor: int, real: Array) -> Array:
         info, original = self.function.tensors[tensor], self.compiled.source.constants[tensor]
-        return _moved(original, real - self.initial(tensor), info) if info.quant else real.astype(info.dtype)
+        if not info.quant:
+            return real.astype(info.dtype)
+        kind = "int4" if tensor in self.compiled.source.four_bit else info.dtype.name
+        return _moved(original, real - self.initial(tensor), info, _LIMITS.get(kind, _LIMITS["int32"]))
 
     def _logits_of(self, output: int) -> int:
         last = self._writers.get(self._before(output, _RELABELLING))
@@ -87,11 +99,11 @@ class _Network:
         return {tensor: node for node in self.compiled.source.nodes for tensor in node.outputs}
 
 
-def _moved(original: np.ndarray, change: Array, info: TensorInfo) -> Array:
+def _moved(original: np.ndarray, change: Array, info: TensorInfo, limits: tuple[int, int]) -> Array:
     """The stored values after a real `change`. Counting from the originals keeps biases that float32 cannot hold."""
     assert info.quant
     steps = quantization.quantize(change, Quantization(info.quant.scales, 0, info.quant.axis), np.dtype(np.int32))
-    low, high = (limit - original.astype(np.int64) for limit in _LIMITS[info.dtype])
+    low, high = (limit - original.astype(np.int64) for limit in limits)
     down, up = low.clip(-(2**31), 0).astype(np.int32), high.clip(0, 2**31 - 1).astype(np.int32)
     return (steps.clip(down, up) + original.astype(np.int32)).astype(info.dtype)
 
@@ -125,9 +137,14 @@ class Trainable:
         return f"Trainable(weights of {len(self.weights)} layers, biases of {len(self.biases)})"
 
 
-def trainable(compiled: CompiledModule, rebuild: Callable[[CompiledModule], "Model"], *, logits: bool) -> Trainable:
-    network = _Network(compiled, logits, rebuild)
-    require(network.parameters["weights"], "the model has no convolution or fully connected layer to train")
+def trainable(
+    compiled: CompiledModule, rebuild: Callable[[CompiledModule], "Model"], *, logits: bool, layers: Layers | None
+) -> Trainable:
+    nodes = compiled.source.nodes
+    chosen = None if layers is None else frozenset(map(nodes.index, nodes_named(compiled.source, layers, "layers")))
+    network = _Network(compiled, logits, rebuild, chosen)
+    subject = "the model has" if layers is None else "layers names"
+    require(network.parameters["weights"], f"{subject} no convolution or fully connected layer to train")
     weights, biases = (
         {index: jax.device_put(network.initial(tensor)) for index, tensor in tensors.items()}
         for tensors in network.parameters.values()

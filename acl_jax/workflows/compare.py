@@ -1,5 +1,6 @@
 """Find the first layer at which a model and something else disagree."""
 
+import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from acl_jax.core.tensor import Array, Tensor
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.model.files import load
 from acl_jax.model.layers import describe_layers
-from acl_jax.model.model import Model, require_model
+from acl_jax.model.model import Model, model_of, require_model
 from acl_jax.model.program import Program
 from acl_jax.quant.rounding import ROUNDINGS, Rounding
 from acl_jax.workflows import counterparts, differences
@@ -26,6 +27,7 @@ from acl_jax.workflows.captures import find_captures, is_model_file
 from acl_jax.workflows.comparison import Comparison, LayerDifference
 from acl_jax.workflows.counterparts import Counterpart, Side
 from acl_jax.workflows.entries import Batch, Entry, Piece, entries
+from acl_jax.workflows.fidelity import Fidelity, is_quantized, measure_fidelity
 
 Values = Mapping[int, Array]  # By tensor.
 
@@ -43,7 +45,8 @@ def compare(
         isolate: Give each layer the other side's inputs, so that a fault shows only where it arises.
 
     Returns:
-        A report with `ok`, `first`, `layers`, `matching_roundings`, `not_compared` and `skipped`.
+        A report with `ok`, `first`, `layers`, `matching_roundings`, `not_compared` and `skipped`; and, for a float
+        model and a quantized one, `fidelity`.
 
     >>> g, half = acl.GraphBuilder(), acl.Quantization(0.5)
     >>> x = g.input(acl.TensorInfo((1, 1), np.int8, quant=half))
@@ -64,6 +67,8 @@ def compare(
         checked = {difference.index for difference in ordered if difference.part == "output"}
         not_compared = tuple(at for at, node in enumerate(nodes) if at not in checked and node.kind != "marker")
         report = Comparison(_one_a_layer(ordered), not_compared=not_compared, skipped=other.skipped)
+        if other.model and not isolate and is_quantized(model) != is_quantized(other.model):
+            report = replace(report, fidelity=_fidelity(batch, other.model))
         if report.first is None or report.first.part != "output" or report.first.in_real_units:
             return report
         return replace(report, matching_roundings=_matching_roundings(model, batch, other, report.first.index))
@@ -73,6 +78,21 @@ class _Other(NamedTuple):
     side: Side
     skipped: dict[str, str]
     has_sums: bool = False  # Only files can hold accumulators.
+    model: Model | None = None
+
+
+def _fidelity(batch: Batch, other: Model) -> Fidelity | None:
+    model, program = batch.model, batch.model.compiled.unoptimized
+    other = model_of(other.compiled.fitting(model.inputs))
+    states = ([(x.shape, x.dtype) for x in side.compiled.source.initial_state] for side in (model, other))
+    if operator.ne(*states):
+        return None
+    samples = (program.part(batch.inputs, index, 1) for index in range(batch.samples))
+    if is_quantized(other):
+        return measure_fidelity(model, other, samples)
+    count = len(model.inputs)
+    reals = ([*map(counterparts.convert, sample, model.inputs, other.inputs), *sample[count:]] for sample in samples)
+    return measure_fidelity(other, model, reals)
 
 
 @contextmanager
@@ -80,7 +100,7 @@ def _other_side(model: Model, against: object, batch: Batch) -> Iterator[_Other]
     if isinstance(against, str) and against in ROUNDINGS:
         against = Model(model.compiled.source, rounding=against, optimize=False)
     if isinstance(against, Model):
-        yield _Other(counterparts.from_model(batch, against), {})
+        yield _Other(counterparts.from_model(batch, against), {}, model=against)
     elif isinstance(against, str) and against == "litert":
         yield _Other(counterparts.from_litert(batch), {})
     elif not (isinstance(against, str | os.PathLike) and os.path.exists(against)):  # noqa: PTH110
@@ -90,8 +110,11 @@ def _other_side(model: Model, against: object, batch: Batch) -> Iterator[_Other]
             f"got {found!r}"
         )
     elif is_model_file(Path(against)):
-        other = load(against, rounding=model.rounding, optimize=False, signature=model.compiled.module.signature)
-        yield _Other(counterparts.from_model(batch, other), {})
+        # ONNX's rounding and those of a .tflite are each for their own kind of file.
+        other = load(against, optimize=False, signature=model.compiled.module.signature)
+        if "onnx" not in (model.rounding, other.rounding):
+            other = Model(other.compiled.module, rounding=model.rounding, optimize=False)
+        yield _Other(counterparts.from_model(batch, other), {}, model=other)
     else:
         with scratch_folder() as scratch:
             captures, skipped = find_captures(Path(against), model.compiled.source, batch.outline, scratch)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from acl_jax.core.display import html_table, html_text, plain
+from acl_jax.workflows.fidelity import Fidelity
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,15 @@ class Comparison:
 
     `matching_roundings` are those that would have given the other side's values at the `first` difference.
     `not_compared` has the indices of the layers whose output the other side lacks, and `skipped` maps each file that
-    was left out to the reason.
+    was left out to the reason. If one side is a float model and the other a quantized one, they are bound to differ,
+    and `fidelity` says by how much.
     """
 
     layers: tuple[LayerDifference, ...]
     matching_roundings: tuple[str, ...] = ()
     not_compared: tuple[int, ...] = ()
     skipped: dict[str, str] = field(default_factory=dict, hash=False)
+    fidelity: Fidelity | None = None
 
     @property
     def first(self) -> LayerDifference | None:
@@ -63,6 +66,8 @@ class Comparison:
         return self.ok
 
     def __repr__(self) -> str:
+        if self.fidelity:
+            return repr(self.fidelity)
         lines = self._findings()
         if count := len(self.not_compared):
             lines.append(
@@ -92,7 +97,7 @@ class Comparison:
             if d.mismatches
         ]
         header = ("layer", "kind", "part", "values that differ", "by up to", "first at")
-        return html_table(repr(self), rows, header) if rows else html_text(repr(self))
+        return html_table(repr(self), rows, header) if rows and not self.fidelity else html_text(repr(self))
 
 
 def _runs(indices: tuple[int, ...]) -> str:

@@ -22,6 +22,7 @@ from acl_jax.workflows.captures import Capture
 from acl_jax.workflows.entries import Batch, Entry, Piece, as_reals
 
 _CONVERSIONS = ("quantize", "dequantize")
+EQUALIZED = "/equalized"  # Ends the name of a tensor whose channels the quantizer has rescaled.
 
 
 class Counterpart(NamedTuple):
@@ -135,7 +136,12 @@ def from_model(batch: Batch, other: Model) -> Side:
     for role in ("inputs", "outputs"):
         shapes, other_shapes = ([info.shape for info in getattr(side, role)] for side in (model, other))
         require(shapes == other_shapes, f"the other model's {role} must have the shapes {shapes}, got {other_shapes}")
-    pairs, stream = _paired_tensors(graph, other_graph), None
+    pairs, stream = paired_tensors(graph, other_graph), None
+    pairs = {
+        t: twin
+        for t, twin in pairs.items()
+        if is_equalized(graph.tensors[t]) == is_equalized(other_graph.tensors[twin])
+    }
     if other_graph.initial_state:
         steps = [x.reshape(batch.samples, *info.shape) for x, info in zip(batch.inputs, model.inputs, strict=False)]
         stream = Batch(other, list(map(convert, steps, model.inputs, other.inputs))).inputs
@@ -166,11 +172,15 @@ def convert(values: Array, source: TensorInfo, target: TensorInfo) -> np.ndarray
     return target.quantize(real) if target.quant else real.astype(target.dtype)
 
 
+def is_equalized(info: TensorInfo) -> bool:
+    return (info.name or "").endswith(EQUALIZED)
+
+
 def _storage(info: TensorInfo) -> tuple[np.dtype, Quantization | None]:
     return info.dtype, info.quant
 
 
-def _paired_tensors(ours: Graph, theirs: Graph) -> dict[int, int]:
+def paired_tensors(ours: Graph, theirs: Graph) -> dict[int, int]:
     """Layers pair off in order if the networks are built alike; otherwise tensors do by name. Outputs always do."""
     pairs: dict[int, int] = {}
     for outlines in ([_outline(graph, skipped) for graph in (ours, theirs)] for skipped in ((), _CONVERSIONS)):
@@ -179,8 +189,8 @@ def _paired_tensors(ours: Graph, theirs: Graph) -> dict[int, int]:
                 pairs.update(zip(node.outputs, twin.outputs, strict=True))
             break
     else:
-        names, other_names = _uniquely_named(ours), _uniquely_named(theirs)
-        pairs = {tensor: other_names[key] for key, tensor in names.items() if key in other_names}
+        own, other = _uniquely_named(ours), _uniquely_named(theirs)
+        pairs = {tensor: other[key] for key, tensor in own.items() if key in other}
     return pairs | dict(zip(ours.own_outputs, theirs.own_outputs, strict=True))
 
 
@@ -192,6 +202,6 @@ def _outline(graph: Graph, skipped: tuple[str, ...]) -> dict[Node, tuple[str, li
 def _uniquely_named(graph: Graph) -> dict[tuple[str, tuple[int, ...]], int]:
     found: dict[tuple[str, tuple[int, ...]], list[int]] = {}
     for tensor in (tensor for node in graph.nodes for tensor in node.outputs):
-        if name := graph.tensors[tensor].name:
+        if name := (graph.tensors[tensor].name or "").removesuffix(EQUALIZED):
             found.setdefault((name, graph.tensors[tensor].shape), []).append(tensor)
     return {key: tensors[0] for key, tensors in found.items() if len(tensors) == 1}

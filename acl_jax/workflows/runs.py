@@ -49,7 +49,7 @@ class Run:
         def is_one_sample(file: tuple[Path, Inputs]) -> bool:
             return joins and not file[1].is_sequence and [x.shape for x in file[1].arrays] == shapes
 
-        for are_joined, files in groupby(self._readable(), is_one_sample):
+        for are_joined, files in groupby(self.readable(), is_one_sample):
             while batch := list(islice(files, _FILES_AT_ONCE if are_joined else 1)):
                 yield from self._joined(batch) if are_joined else [self._alone(*batch[0])]
 
@@ -69,7 +69,7 @@ class Run:
             path, model, rows, found.is_image, len(found.arrays[0]) if found.is_sequence else 0, found.seconds
         )
 
-    def _readable(self) -> Iterator[tuple[Path, Inputs]]:
+    def readable(self) -> Iterator[tuple[Path, Inputs]]:
         has_read = False
         for path in self.files:
             try:

@@ -141,3 +141,35 @@ def test_a_real_model_learns_a_new_task_that_litert_then_solves(tmp_path):
     before, after = (LiteRT(file).each_sample(unseen)[0].argmax(-1) for file in (path, tmp_path / "tuned.tflite"))
     assert (before == labels).mean() < 0.7
     assert (after == labels).mean() >= 0.9
+
+
+def test_frozen_layers_are_no_leaves_and_cost_no_gradient():
+    model, images, _ = acl.load_demo(2)
+    whole = model.trainable(logits=True)
+    last = max(whole.weights)
+    head = model.trainable(logits=True, layers=[last])
+
+    def gradient(params):
+        return jax.grad(lambda params: (params(images) ** 2).sum())(params)
+
+    assert [*head.weights, *head.biases] == [last, last]
+    np.testing.assert_allclose(gradient(head).weights[last], gradient(whole).weights[last], rtol=1e-6)
+    forward, backward = (jax.jit(f).lower(head).compile().as_text() for f in (lambda p: p(images), gradient))
+    for work in ("custom-call(", "convolution("):
+        assert backward.count(work) <= forward.count(work)
+    with pytest.raises(acl.ValidationError, match="layers names no convolution"):
+        model.trainable(layers="softmax")
+
+
+@pytest.mark.parametrize("options", [{"activations": "int16"}, {"weights": "int4"}], ids=str)
+def test_other_widths_train_and_save(options, tmp_path):
+    g, rng = acl.GraphBuilder(), np.random.default_rng(0)
+    w, bias, x = (rng.standard_normal(shape, np.float32) for shape in ((6, 3), 3, (8, 6)))
+    float_model = acl.Model(g.build(g.fully_connected(g.input(acl.TensorInfo((1, 6), np.float32)), w, 99 * bias)))
+    model = acl.quantize_model(float_model, x, **options)
+    x, params = model.inputs[0].quantize(x), model.trainable()
+    np.testing.assert_array_equal(params.freeze()(x), model(x))
+    params = jax.tree.map(lambda p, slope: p - 0.1 * slope, params, jax.grad(lambda p: p(x).sum())(params))
+    assert params(x).sum() < model.outputs[0].dequantize(model(x)).sum()
+    acl.save(params.freeze(), tmp_path / "m.tflite")
+    np.testing.assert_array_equal(model.outputs[0].dequantize(*LiteRT(tmp_path / "m.tflite").each_sample(x)), params(x))

@@ -19,8 +19,9 @@ def test_quantized_resnet18_keeps_its_answers_and_runs_in_litert(tmp_path):
     assert "batch_norm" not in kinds(float_model)
     model = acl.quantize_model(float_model, [example.random_crops(photos, 32, seed=0)])
     crops = example.random_crops(photos, 100, seed=1)
-    _, top5 = example.agreement(float_model, model, crops)
-    assert top5 >= 95
+    assert example.agreement(float_model, model, crops)[1] == 100
+    # The extremes alone give 29 dB. A few crops have two classes within 0.05, so top-1 would depend on the CPU.
+    assert acl.compare(float_model, crops[:8], against=model).fidelity.outputs[0].snr_db > 37
 
     acl.save(model, tmp_path / "resnet18.tflite")
     x = model.inputs[0].quantize(crops[:1])

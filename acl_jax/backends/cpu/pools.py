@@ -50,7 +50,7 @@ def _reduction(site: Site) -> Form | None:
         return pooled(kind=Pooled.MAXIMUM, ending=(np.finfo(x.dtype).min, np.inf)) if len(axes) < x.ndim else None
     if x.dtype == np.float32:
         if axes == (x.ndim - 1,):
-            return by_rows(site, FloatSum, lambda: np.float32([count if kind == "mean" else 1]))
+            return by_rows(site, FloatSum, lambda: np.array(count if kind == "mean" else 1, np.float32))
         return pooled(kind=Pooled.AVERAGE if kind == "mean" else Pooled.SUM, ending=UNBOUNDED)
     rounding = site.rounding.for_int16 if x.dtype == np.int16 else site.rounding
     if not (x.quant and output.quant) or rounding.name == "xnnpack" or (x.dtype == np.int16 and output.zero_point):

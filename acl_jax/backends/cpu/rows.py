@@ -29,7 +29,7 @@ def _softmax(site: Site) -> Form | None:
         kind = rows.WideningSoftmax if site.output.dtype == np.int16 else rows.FixedPointSoftmax
         return by_rows(site, kind, lambda: softmax.tables(float(np.float32(beta)) * quant.scale)[1])
     is_generated = beta > 0 and site.x.dtype == np.float32
-    return by_rows(site, rows.FloatSoftmax, lambda: np.float32([beta])) if is_generated else None
+    return by_rows(site, rows.FloatSoftmax, lambda: np.array(beta, np.float32)) if is_generated else None
 
 
 def _softmax16_constants(site: Site) -> np.ndarray:

@@ -46,7 +46,7 @@ def _log(x: Value) -> Value:
     ratio = (m - 1) / (m + 1)
     result = ratio * _polynomial(ratio * ratio, [2 / odd for odd in range(1, 11, 2)]) + n.astype(x.dtype) * math.log(2)
     small = (x < 0).choose(x.like(math.nan), -math.inf)
-    return (x < np.finfo(np.float32).tiny).choose(small, (x < math.inf).choose(result, x))
+    return (x < 2.0**-126).choose(small, (x < math.inf).choose(result, x))
 
 
 def logistic(x: Value) -> Value:

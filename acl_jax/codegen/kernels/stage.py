@@ -307,7 +307,7 @@ class Stage:
                     factors = [multiplier[:, ::2], nudge[:, ::2], multiplier[:, 1::2], nudge[:, 1::2], shift]
                 case Scaling.FLOAT32:
                     factors = [factors[0].astype(np.float32)]
-            dtypes = self.code.dtype, self.code.dtype, np.dtype(np.int16)
+            dtypes: tuple[np.dtype, ...] = self.code.dtype, self.code.dtype, np.dtype(np.int16)
             if isa.is_small:
                 dtypes = (np.dtype(np.float32 if self.code.dtype.kind == "f" else np.int32),) * 3
             values = zip(

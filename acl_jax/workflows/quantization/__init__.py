@@ -1,26 +1,47 @@
-"""Post-training quantization to int8, by TFLite's conventions."""
+"""Post-training quantization, by TFLite's conventions. `pipeline.py` has the steps in order."""
 
-import numpy as np
+import warnings
 
-from acl_jax.core.errors import require
-from acl_jax.model.compiled import compile_as_written
-from acl_jax.model.model import Model, model_of, require_model
-from acl_jax.workflows.quantization.calibration import Samples, observed_ranges
-from acl_jax.workflows.quantization.conversion import prepared, to_int8
+from jax.typing import DTypeLike
+
+from acl_jax.graph.surgery import Layers
+from acl_jax.model.model import Model
+from acl_jax.workflows.fidelity import measure_fidelity
+from acl_jax.workflows.quantization.pipeline import quantized
+from acl_jax.workflows.quantization.samples import Samples
+from acl_jax.workflows.quantization.scheme import Scheme
+
+_CHECKED_SAMPLES = 4
 
 
-def quantize_model(float_model: Model, samples: Samples) -> Model:
-    """Turn a float32 model into an int8 one.
+def quantize_model(
+    float_model: Model,
+    samples: Samples,
+    *,
+    calibration: str = "mse",
+    percentile: float = 99.99,
+    activations: DTypeLike = "int8",
+    weights: DTypeLike = "int8",
+    keep_float: Layers = (),
+    input_type: DTypeLike | None = None,
+    output_type: DTypeLike | None = None,
+) -> Model:
+    """Turn a float32 model into an integer one. If that ruins a tensor, a warning names it.
 
     Batch norms and ReLUs are folded into their layers, and weights get a scale for each output channel.
 
     Args:
         float_model: A model that takes and computes float32.
-        samples: Yields batches of typical inputs, which set each activation's range: arrays, or tuples of them if the
-            model has several inputs.
-
-    Returns:
-        The quantized model. Its inputs and outputs are int8 too.
+        samples: Yields batches of typical inputs: arrays, or tuples of them if the model has several inputs. For a
+            stateful model, each is the steps of one stream. They are read once.
+        calibration: How each activation's range is chosen: "mse" for the least error, "percentile", or "minmax" for
+            the extremes. The first two also equalise channels, and fit weights and biases to the rounded inputs.
+        percentile: How many in a hundred values "percentile" keeps, at each end.
+        activations: "int8" or "int16".
+        weights: "int8" or "int4".
+        keep_float: Layers to leave in floats, each by its index in `layers`, its name, its output's name or its kind.
+        input_type: "int8", "uint8", "int16" or "float32". By default, that of the activations.
+        output_type: The same. By default, the type that each output is computed in.
 
     >>> g = acl.GraphBuilder()
     >>> y = g.fully_connected(g.input(acl.TensorInfo((1, 2), np.float32)), np.float32([[1], [-2]]))
@@ -29,14 +50,12 @@ def quantize_model(float_model: Model, samples: Samples) -> Model:
     >>> x.dtype.name, round(model.outputs[0].dequantize(model(x)).item(), 1)
     ('int8', 0.5)
     """
-    require_model(float_model)
-    compiled = float_model.compiled
-    inputs = ", ".join(info.summary() for info in compiled.inputs)
-    require(
-        not any(compiled.source.tensors[tensor].quant for tensor in compiled.unoptimized.per_sample),
-        f"float_model must compute in floats, but it is quantized already; it takes {inputs}",
-    )
-    require(any(info.dtype == np.float32 for info in compiled.inputs), f"float_model must take float32, got {inputs}")
-    graph = prepared(compiled.source, compiled.settings.rounding)
-    ranges = observed_ranges(compile_as_written(graph, compiled.settings), samples)
-    return model_of(compiled.with_graph(to_int8(graph, compiled.settings.rounding, ranges)))
+    scheme = Scheme.of(
+        calibration=calibration, percentile=percentile, activations=activations, weights=weights,
+        input_type=input_type, output_type=output_type,
+    )  # fmt: skip
+    result = quantized(float_model, samples, scheme, keep_float)
+    fidelity = measure_fidelity(result.float_model, result.model, result.kept[:_CHECKED_SAMPLES])
+    for message in (*result.remarks, *fidelity.ruined):
+        warnings.warn(message, stacklevel=2)
+    return result.model

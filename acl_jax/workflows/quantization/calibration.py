@@ -1,71 +1,74 @@
-"""The least and the greatest value that each float tensor takes."""
+"""Running a float graph on samples, to see what values its tensors take."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable
 from typing import cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
-from acl_jax.core.errors import ValidationError, require
-from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.model.inputs import checked_inputs, takes_any_batch
-from acl_jax.model.program import Program, Weights
+from acl_jax.core.errors import require
+from acl_jax.graph.ir import Graph
+from acl_jax.model.compiled import Settings, compile_as_written
+from acl_jax.workflows.quantization.histogram import Histogram
+from acl_jax.workflows.quantization.samples import Reservoir, Sample
 
-Range = tuple[float, float]
-Samples = Iterable[ArrayLike | Sequence[ArrayLike]]  # Batches; each is a sequence if the model has several inputs.
+Values = dict[int, np.ndarray]  # By tensor.
 
-_SAMPLES_AT_ONCE = 8
-
-
-def observed_ranges(program: Program, samples: Samples) -> dict[int, Range]:
-    """For every float32 tensor. Each range holds zero, which padding needs, and leaves out infinities."""
-    graph = program.graph
-    floats = [tensor for tensor, info in graph.tensors.items() if info.dtype == np.float32]
-    computed = [tensor for tensor in floats if tensor not in graph.constants]
-
-    @jax.jit
-    def extremes(weights: Weights, *inputs: jax.Array) -> jax.Array:
-        values = program.tensors(weights, *inputs)
-        return jnp.array([_extremes(values[tensor]) for tensor in computed])
-
-    weights, lows, highs, count = jax.device_put(program.weights), np.zeros(len(computed)), np.zeros(len(computed)), 0
-    for inputs in _parts(samples, [graph.tensors[tensor] for tensor in graph.inputs]):
-        low, high = np.asarray(extremes(weights, *inputs)).T
-        lows, highs, count = np.minimum(lows, low), np.maximum(highs, high), count + 1
-    require(count, "samples must yield at least one input batch, got none")
-
-    ranges = dict(zip(computed, zip(lows.tolist(), highs.tolist(), strict=True), strict=True))
-    ranges |= {tensor: _extremes(graph.constants[tensor]) for tensor in floats if tensor in graph.constants}
-    for tensor, (low, _) in ranges.items():
-        require(not np.isnan(low), f"tensor {tensor} ({graph.tensors[tensor].name}) is NaN, so it cannot be quantized")
-    return ranges
+_MASKED = -5000  # Masks add -10,000 or less to a softmax's logits.
 
 
-def _extremes(values: np.ndarray | jax.Array) -> Range:
-    xp = jnp if isinstance(values, jax.Array) else np
-    finite = xp.where(xp.isinf(values), 0, values)
-    # XLA's reductions may drop a NaN.
-    return xp.where(xp.isnan(values).any(), np.nan, finite.min(initial=0))[()], finite.max(initial=0)
+class Probe:
+    """Gives the value of every tensor that a graph takes or computes."""
+
+    def __init__(self, graph: Graph, settings: Settings) -> None:
+        self.graph, program = graph, compile_as_written(graph, settings)
+        self._weights, self._run = jax.device_put(program.weights), jax.jit(program.tensors)
+
+    def __call__(self, sample: Sample) -> Values:
+        return jax.device_get(self._run(self._weights, *sample))
 
 
-def _parts(samples: Samples, infos: Sequence[TensorInfo]) -> Iterator[list[np.ndarray]]:
-    """Batches of only two sizes, since each size is a compilation, and small enough for any memory."""
-    if getattr(samples, "ndim", None) == infos[0].ndim:
-        samples = [cast(ArrayLike, samples)]
-    require(isinstance(samples, Iterable), f"samples must yield input batches, got a {type(samples).__name__}")
-    for index, batch in enumerate(samples):
-        try:
-            inputs = list(map(np.asarray, checked_inputs(batch if isinstance(batch, tuple | list) else [batch], infos)))
-            require(all(np.isfinite(x).all() for x in inputs), "its values must be finite")
-        except ValidationError as error:
-            raise ValidationError(f"batch {index} of samples: {error}") from None
-        if not takes_any_batch(infos):
-            yield inputs
-            continue
-        start = 0
-        while left := len(inputs[0]) - start:
-            size = _SAMPLES_AT_ONCE if left >= _SAMPLES_AT_ONCE else 1
-            yield [x[start : start + size] for x in inputs]
-            start += size
+class Statistics:
+    """What was seen of a graph's float tensors."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.histograms: dict[int, Histogram] = {}
+        # For the operand of each softmax, the least of its rows' greatest values.
+        self.least_peaks = {cast(int, node.inputs[0]): np.inf for node in graph.nodes if node.kind == "softmax"}
+        self.floors: dict[int, float] = {}  # What some tensors can be clamped to without effect.
+        self._start(graph)
+
+    def add(self, values: Values, tensors: Collection[int]) -> None:
+        for tensor in self.histograms.keys() & tensors:
+            self.histograms[tensor].add(values[tensor])
+        for tensor in self.least_peaks.keys() & tensors:
+            peaks = values[tensor].max(-1)
+            self.least_peaks[tensor] = float(np.min(peaks, initial=self.least_peaks[tensor], where=peaks > _MASKED))
+
+    def renew(self, tensors: Collection[int], probe: Probe, samples: Iterable[Sample]) -> None:
+        """For the probe's graph, in which these tensors are new or have other values."""
+        self.histograms = {tensor: seen for tensor, seen in self.histograms.items() if tensor not in tensors}
+        self._start(probe.graph)
+        for sample in samples:
+            self.add(probe(sample), tensors)
+
+    def _start(self, graph: Graph) -> None:
+        weights = {node.weights_and_bias[0] for node in graph.nodes}
+        for tensor, info in graph.tensors.items():
+            if info.dtype == np.float32 and tensor not in self.histograms:
+                self.histograms[tensor] = histogram = Histogram()
+                if (value := graph.constants.get(tensor)) is not None:
+                    histogram.add(np.array([value.min(), value.max()]) if tensor in weights else value)
+
+
+def calibrate(probe: Probe, samples: Iterable[Sample]) -> tuple[Statistics, Reservoir]:
+    graph = probe.graph
+    statistics, kept, varying = Statistics(graph), Reservoir(graph), graph.tensors.keys() - graph.constants.keys()
+    for sample in samples:
+        kept.add(sample)
+        statistics.add(probe(sample), varying)
+    require(kept.seen, "samples must yield at least one input, got only empty batches")
+    for tensor in (*graph.constants, *(tensor for node in graph.nodes for tensor in node.outputs)):
+        is_nan = tensor in statistics.histograms and np.isnan(statistics.histograms[tensor].low)
+        require(not is_nan, f"tensor {tensor} ({graph.tensors[tensor].name}) is NaN, so it cannot be quantized")
+    return statistics, kept

@@ -1,66 +1,109 @@
-"""A float graph and its tensors' ranges to an int8 graph."""
+"""A float graph and its tensors' ranges to an integer graph."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import count
+from typing import cast
 
 import numpy as np
+from jax.typing import DTypeLike
 
-from acl_jax.core import layout as layouts
-from acl_jax.core.activation import as_activation
 from acl_jax.core.errors import ValidationError, require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.editor import Editor, Substitution
+from acl_jax.graph.editor import Editor
 from acl_jax.graph.ir import Graph, Node, computation_of
 from acl_jax.graph.kinds.layers import bias_quant
 from acl_jax.graph.opdef import Scales
-from acl_jax.graph.rewrites import simplify
 from acl_jax.graph.rewrites.constants import remove_dead_node
 from acl_jax.graph.rewrites.driver import rewrite
-from acl_jax.graph.rewrites.fusion import fuse_activation
 from acl_jax.model.layers import weighted_layer
-from acl_jax.quant.rounding import Rounding
+from acl_jax.ops.layer import WeightedLayer
+from acl_jax.quant.rounding import ROUNDINGS, Rounding
 from acl_jax.workflows.quantization import scales
-from acl_jax.workflows.quantization.calibration import Range
+from acl_jax.workflows.quantization.histogram import Range
+from acl_jax.workflows.quantization.scheme import Scheme
 
 
-def to_int8(graph: Graph, rounding: Rounding, ranges: Mapping[int, Range]) -> Graph:
-    """A node with no int8 form stays in floats, between a dequantize and a quantize node."""
-    converter = _Converter(graph, rounding, scales.shared_ranges(graph, ranges))
+def to_integers(
+    graph: Graph, rounding: Rounding, scheme: Scheme, ranges: Mapping[int, Range], in_floats: Collection[Node]
+) -> Graph:
+    """The nodes `in_floats`, and any that refuses integers, stay between a dequantize and a quantize node."""
+    converter = _Converter(graph, rounding, scheme, ranges)
     for node in graph.nodes:
-        converter.convert(node)
-    editor = Editor(replace(converter.result, nodes=tuple(converter.nodes)), rounding)
+        if node in in_floats:
+            converter.keep(node)
+        else:
+            converter.convert(node)
+    editor = Editor(converter.finish(), rounding)
     rewrite(editor, [remove_dead_node])  # Conversions that were made for a node which then stayed in floats.
     return editor.graph()
+
+
+def constant_layer(graph: Graph, node: Node) -> WeightedLayer | None:
+    """The node's layer, if it has weights and they and any bias are float32 constants."""
+    weights, bias = node.weights_and_bias
+    if weights not in graph.constants or not (bias is None or bias in graph.constants):
+        return None
+    layer = weighted_layer(computation_of(node, graph, ROUNDINGS["tflite"]))
+    return layer if layer and layer.w.dtype == np.float32 else None
 
 
 class _Converter:
     """A tensor keeps its index and name in the form in which it is computed. Any other form is a new tensor."""
 
-    def __init__(self, graph: Graph, rounding: Rounding, ranges: Mapping[int, Range]) -> None:
-        self.graph, self.rounding, self.ranges = graph, rounding, ranges
+    def __init__(
+        self,
+        graph: Graph,
+        rounding: Rounding,
+        scheme: Scheme,
+        ranges: Mapping[int, Range],
+    ) -> None:
+        self.graph, self.rounding, self.scheme, self.ranges = graph, rounding, scheme, ranges
         self.tensors, self.constants = dict(graph.tensors), dict(graph.constants)
         self.result = replace(graph, tensors=self.tensors, constants=self.constants)
         self.nodes: list[Node] = []
-        self._forms: dict[tuple[int, Quantization | None], int] = {}
+        self._forms: dict[tuple[int, Quantization | None, np.dtype], int] = {}
+        self._four_bit: set[int] = set()
         self._unused_indices = count(max(graph.tensors) + 1)
-        for tensor in ranges.keys() & graph.inputs:
-            self.tensors[tensor] = self._info(tensor, self._quant(tensor))
+        for tensor in ranges.keys() & graph.own_inputs:
+            self.tensors[tensor] = self._info(tensor, self._quant(tensor, scheme.input_type), scheme.input_type)
 
     def convert(self, node: Node) -> None:
         try:
             converted = self._in_integers(node)
             computation_of(converted, self.result, self.rounding)
         except ValidationError:
-            self.tensors.update({tensor: self.graph.tensors[tensor] for tensor in node.outputs})
-            converted = replace(node, inputs=tuple(self._form(tensor, None) for tensor in node.inputs))
-        self.nodes.append(converted)
+            self.keep(node)
+        else:
+            self.nodes.append(converted)
+
+    def keep(self, node: Node) -> None:
+        self.tensors.update({tensor: self.graph.tensors[tensor] for tensor in node.outputs})
+        self.nodes.append(replace(node, inputs=tuple(self._form(tensor, None) for tensor in node.inputs)))
+
+    def finish(self) -> Graph:
+        """State stays in floats."""
+        forms = {tensor: self._output(tensor) for tensor in dict.fromkeys(self.graph.own_outputs)}
+        state = [cast(int, self._form(tensor, None)) for tensor in self.graph.state_outputs]
+        outputs = (*(forms[tensor] for tensor in self.graph.own_outputs), *state)
+        return replace(self.result, nodes=tuple(self.nodes), outputs=outputs, four_bit=frozenset(self._four_bit))
+
+    def _output(self, tensor: int) -> int:
+        """In the type that was asked for, and under its own name."""
+        dtype, name = self.scheme.output_type, self.tensors[tensor].name
+        if dtype is None or tensor not in self.ranges:
+            return tensor
+        form = self._form(tensor, self._quant(tensor, dtype), dtype)
+        assert form is not None
+        if form != tensor and tensor not in self.graph.inputs:
+            self.tensors[form] = replace(self.tensors[form], name=name)
+            self.tensors[tensor] = replace(self.tensors[tensor], name=f"{name}/{self.tensors[tensor].dtype}")
+        return form
 
     def _in_integers(self, node: Node) -> Node:
         floats = [tensor for tensor in node.inputs if tensor is not None and tensor in self.ranges]
         require(floats, "it reads no floats")
-        require(node.op.scales, "it has no int8 form")
         shared = None
         if node.op.scales is Scales.KEPT:
             shared = self._quant(floats[0])
@@ -71,7 +114,8 @@ class _Converter:
 
         options = {**node.options, "method": "auto"} if "method" in node.options else dict(node.options)
         for tensor in self.ranges.keys() & node.outputs:
-            self.tensors[tensor] = self._info(tensor, shared or scales.fixed_quant(node) or self._quant(tensor))
+            fixed = scales.fixed_quant(node, self.scheme.activations)
+            self.tensors[tensor] = self._info(tensor, shared or fixed or self._quant(tensor))
         if node.kind == "pad" and options.get("value") is not None:
             options["value"] = int(self.tensors[node.outputs[0]].quantize(options["value"]))
         if node.op.weighted:
@@ -80,58 +124,55 @@ class _Converter:
         return replace(node, inputs=tuple(inputs), options=options)
 
     def _layer_inputs(self, node: Node, x: int) -> tuple[int | None, ...]:
-        (w, bias), x_quant = node.weights_and_bias, self._quant(x)
-        layer = weighted_layer(computation_of(node, self.graph, self.rounding))
-        if not (layer and w in self.constants and (bias is None or bias in self.constants)):
+        (w, bias), x_quant, layer = node.weights_and_bias, self._quant(x), constant_layer(self.graph, node)
+        if not (layer and x_quant and w is not None):
             raise ValidationError("its weights are not constants")
-        axis = layouts.axis(layer.weights_layout, "I" if node.kind == "conv2d_transpose" else "O")
-        w_quant = scales.weights_quant(self.constants[w], axis, None if bias is None else self.constants[bias], x_quant)
+        axis = scales.output_axis(layer)
+        peaks = np.abs(np.moveaxis(self.constants[w], axis, 0)).reshape(layer.w.shape[axis], -1).max(1)
+        steps = peaks.astype(np.float64) / self.scheme.weight_limits[1]
+        w_quant = scales.weights_quant(steps, axis, self.constants.get(cast(int, bias)), x_quant, self.scheme)
         quant = bias_quant(x_quant, w_quant, layer.output_channels)
-        return self._form(x, x_quant), self._form(w, w_quant), self._form(bias, quant, np.int32)
+        w, bias = self._form(w, w_quant, np.int8), self._form(bias, quant, self.scheme.bias_type)
+        if self.scheme.weights == "int4" and w is not None:
+            self._four_bit.add(w)
+        return self._form(x, x_quant), w, bias
 
-    def _quant(self, tensor: int) -> Quantization:
-        return self.tensors[tensor].quant or scales.activation_quant(*self.ranges[tensor])
+    def _quant(self, tensor: int, dtype: np.dtype | None = None) -> Quantization | None:
+        """What the tensor has, or would have, in this type; by default in the activations'."""
+        dtype, info = self.scheme.activations if dtype is None else dtype, self.tensors[tensor]
+        if dtype == np.float32:
+            return None
+        if info.quant and info.dtype.itemsize == dtype.itemsize:
+            shift = np.iinfo(dtype).min - np.iinfo(info.dtype).min
+            return Quantization(info.quant.scale, info.quant.zero_point + shift)
+        return scales.activation_quant(*self.ranges[tensor], dtype)
 
-    def _info(self, tensor: int, quant: Quantization | None, dtype: type = np.int8) -> TensorInfo:
+    def _info(self, tensor: int, quant: Quantization | None, dtype: DTypeLike | None = None) -> TensorInfo:
+        dtype = self.scheme.activations if dtype is None else dtype
         return replace(self.graph.tensors[tensor], dtype=np.dtype(dtype if quant else np.float32), quant=quant)
 
-    def _form(self, tensor: int | None, quant: Quantization | None, dtype: type = np.int8) -> int | None:
+    def _form(self, tensor: int | None, quant: Quantization | None, dtype: DTypeLike | None = None) -> int | None:
         """A tensor with the same real values and this quantization; with None, in floats."""
-        if tensor is None or tensor not in self.ranges or self.tensors[tensor].quant == quant:
+        if tensor is None or tensor not in self.ranges:
             return tensor
-        if (tensor, quant) not in self._forms:
-            self._forms[tensor, quant] = index = next(self._unused_indices)
-            info = self._info(tensor, quant, dtype)
-            if tensor in self.constants:
-                self.constants[index] = info.quantize(self.constants[tensor])
-                self.tensors[index] = info if dtype is np.int8 else replace(info, quant=None)
-            else:
-                kind = "quantize" if quant else "dequantize"
-                name = f"{info.name}/{kind}_{index}"
-                self.tensors[index] = replace(info, name=name)
-                self.nodes.append(Node(kind, name, (tensor,), (index,), {"dtype": np.dtype(dtype)} if quant else {}))
-        return self._forms[tensor, quant]
+        info = self._info(tensor, quant, dtype)
+        if (self.tensors[tensor].quant, self.tensors[tensor].dtype) == (quant, info.dtype):
+            return tensor
+        if (key := (tensor, quant, info.dtype)) in self._forms:
+            return self._forms[key]
+        if tensor in self.constants:  # A bias's scale follows from its layer's.
+            stored = replace(info, quant=None) if info.dtype.kind == "i" and info.dtype.itemsize >= 4 else info
+            self._forms[key] = self._add(stored, info.quantize(self.constants[tensor]))
+        else:
+            kind, self._forms[key] = "quantize" if quant else "dequantize", (index := self._add(info))
+            name = f"{info.name}/{kind}_{index}"
+            self.tensors[index] = replace(info, name=name)
+            self.nodes.append(Node(kind, name, (tensor,), (index,), {"dtype": info.dtype} if quant else {}))
+        return self._forms[key]
 
-
-def prepared(graph: Graph, rounding: Rounding) -> Graph:
-    """The float graph whose ranges are measured: each tensor that is left in it will be rounded."""
-    editor = Editor(graph, rounding)
-    simplify(editor, lambda _: False)
-    rewrite(editor, [fuse_activation], veto=lambda fused: any(map(_has_curved_activation, fused.new)))
-    rewrite(editor, [split_off_activation])
-    return editor.graph()
-
-
-def split_off_activation(editor: Editor, node: Node) -> Substitution | None:
-    """Only a clamp can share its quantization with the values before it."""
-    if not _has_curved_activation(node):
-        return None
-    name = f"{node.name}/linear"
-    linear = editor.add_tensor(replace(editor.output_info(node), name=name))
-    layer = replace(node, name=name, outputs=(linear,), options={**node.options, "activation": None})
-    activation = Node("activation", node.name, (linear,), node.outputs, {"function": node.options["activation"]})
-    return Substitution((node,), (layer, activation))
-
-
-def _has_curved_activation(node: Node) -> bool:
-    return as_activation(node.options.get("activation")).bounds is None
+    def _add(self, info: TensorInfo, value: np.ndarray | None = None) -> int:
+        index = next(self._unused_indices)
+        self.tensors[index] = info
+        if value is not None:
+            self.constants[index] = value
+        return index
