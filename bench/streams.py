@@ -18,8 +18,8 @@ import acl_jax as acl
 from acl_jax.workflows.timing import noise
 from bench import litert
 from bench.timing import CORES, DATA, machine, print_table, race
-from tests.support.litert import LiteRT
-from tests.support.recurrent_cases import Micro, StreamFile, sized_lstm, sized_svdf, their_stream
+from tests.support.litert import LiteRT, Micro
+from tests.support.recurrent_cases import StreamFile, sized_lstm, sized_svdf, their_stream
 
 BATCH, STEPS = 32, 200
 PUBLISHED = ("mnist_lstm_float", "mnist_lstm_int8", "keyword_svdf_int8", "wakeword_streaming_int8")

@@ -28,7 +28,11 @@ _MOST_SIZES = 8  # Of a subgraph, that are kept compiled.
 
 
 class OpResolverType(Enum):
-    """LiteRT's choices of kernels. Here each gives the bits of `BUILTIN_REF`, unless `rounding` names others."""
+    """LiteRT's choices of kernels. Here each gives the bits of `BUILTIN_REF`, unless `rounding` names others.
+
+    >>> OpResolverType.BUILTIN_REF.value
+    2
+    """
 
     AUTO = 0
     BUILTIN = 1
@@ -129,19 +133,24 @@ class Interpreter:
             subgraph.reset()
 
     def get_input_details(self) -> list[Details]:
+        """For each input, its `name`, `index`, `shape`, `dtype`, `quantization` and the rest of LiteRT's keys."""
         return list(map(self._main.details, self._main.record.inputs))
 
     def get_output_details(self) -> list[Details]:
+        """The same for each output."""
         return list(map(self._main.details, self._main.record.outputs))
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
+        """The same for every tensor."""
         subgraph = self._subgraph(subgraph_index)
         return list(map(subgraph.details, range(len(subgraph.record.tensors))))
 
     def num_subgraphs(self) -> int:
+        """How many graphs the file has, with the bodies of loops and branches."""
         return len(self._subgraphs)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        """For each signature's key, the names of its `inputs` and `outputs`."""
         signatures = sorted(self._record.signatures, key=lambda signature: signature.key)
         return {
             each.key: {"inputs": sorted(dict(each.inputs)), "outputs": sorted(dict(each.outputs))}

@@ -193,7 +193,9 @@ def _matching_roundings(model: Model, batch: Batch, other: _Other, index: int) -
         nodes = _nodes_after(program.graph, known, index)
         if not piece.first:
             candidates = {
-                name: jax.jit(partial(_run, program, nodes, rounding)) for name, rounding in ROUNDINGS.items()
+                name: jax.jit(partial(_run, program, nodes, rounding))
+                for name, rounding in ROUNDINGS.items()
+                if name != "onnx" or model.rounding == name  # No runtime of .tflite files has it.
             }
         outputs = [tensor for tensor in nodes[-1].outputs if tensor in known]
         for name, run in list(candidates.items()):

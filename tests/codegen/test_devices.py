@@ -16,7 +16,9 @@ from tests.support import data
 from tests.support.generated import board_for, run_compiled
 from tests.support.kernel_networks import Network, blocks, others, random_chain
 from tests.support.litert import LiteRT, assert_matches
+from tests.support.onnx_files import EXPORTED
 from tests.support.oracles import random_array
+from tests.support.recurrent_cases import NAMES_AND_KINDS, StreamFile, make_case
 
 SMALL = ("cortex-m4", "cortex-m55")
 ARM = ("cortex-a53", "cortex-a76", *SMALL)
@@ -97,6 +99,23 @@ def test_state_is_kept_in_the_arena(tmp_path):
     for x, (result,) in zip(xs, run_compiled(model, "cortex-m55", [[x] for x in xs], tmp_path), strict=True):
         np.testing.assert_array_equal(result, np.c_[window, x] * np.c_[total, left])
         window, total, left, right = np.c_[window, x][:, 2:5], total + x, right, left
+
+
+@pytest.mark.parametrize("kind", ["float", "hybrid", "int8"])
+@pytest.mark.parametrize("target", ["cortex-a53", *SMALL])
+def test_recurrent_layers(target, kind, tmp_path):
+    names = [name for name, each in NAMES_AND_KINDS if each == kind and name != "basic LSTM"]
+    check(StreamFile(make_case(name, kind, 1) for name in names).load(), target, tmp_path, steps=3)
+
+
+@pytest.mark.parametrize("target", SMALL)
+def test_the_operators_of_a_transformer(target, tmp_path):
+    float_model = acl.load(EXPORTED / "transformer.onnx")
+    x = np.random.default_rng(0).standard_normal((4, *float_model.inputs[0].shape[1:]), np.float32)
+    check(float_model, target, tmp_path)
+    in_integers = acl.quantize_model(float_model, [x], calibration="minmax")
+    ((result,),) = run_compiled(in_integers, target, [[stored := in_integers.inputs[0].quantize(x[:1])]], tmp_path)
+    np.testing.assert_allclose(result, in_integers(stored), rtol=0, atol=2)  # Its norms divide floats.
 
 
 def test_elementwise_operators_work_in_place(tmp_path):

@@ -72,6 +72,13 @@ def test_the_first_of_the_largest_wins(dtype):
     np.testing.assert_array_equal(result, x.argmax(1))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.float32])
+def test_unit_length(dtype, tmp_path):
+    g = acl.GraphBuilder()
+    inputs = [g.input(acl.TensorInfo((50, length), dtype, quant=quant(dtype))) for length in (1, 3, 21, 512)]
+    against_litert(g, map(g.l2_normalize, inputs), tmp_path)
+
+
 def test_arithmetic_of_floats(tmp_path):
     g = acl.GraphBuilder()
     x, y = (g.input(acl.TensorInfo(shape, np.float32)) for shape in ((2, 5, 19), (5, 1)))

@@ -10,7 +10,7 @@ import pytest
 import acl_jax as acl
 from acl_jax.codegen import schedule
 from acl_jax.codegen.schedule import Buffer, Memory
-from tests.codegen.test_networks import Network, blocks
+from tests.support.kernel_networks import Network, blocks
 from tests.support.oracles import random_array
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="these kernels are for a CPU")
@@ -68,7 +68,7 @@ def test_a_model_is_one_call_under_transformations(network):
 
 def test_an_operator_without_a_kernel_runs_in_jax_between_two_calls():
     net = Network(np.float32, (8, 8, 4))
-    graph = net.g.build(net.conv(net.g.activation(net.conv(net.x, 3, 8), "tanh"), 1, 4))
+    graph = net.g.build(net.conv(net.g.sin(net.conv(net.x, 3, 8)), 1, 4))
     model, plain = acl.Model(graph, optimize=False), acl.Model(graph, backends=["reference"])
     x = random_array(np.random.default_rng(0), (7, 8, 8, 4), np.float32)
     assert count_calls(model, x[:1]) == 2

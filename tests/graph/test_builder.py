@@ -42,7 +42,7 @@ def test_every_kind_has_a_method_that_passes_each_argument_on(kind):
     positional = [operands] if operands == "parts" else list(operands)
     assert positional == [argument for argument in arguments if argument not in {*options, "name", "out_quant"}]
     # Only the importer and the optimiser set these.
-    internal = {"pool2d": {"requantize", "padding_was_input"}, "batch_norm": {"activation"}}.get(kind, set())
+    internal = {"pool2d": {"requantize", "padding_was_input"}, "batch_norm": {"activation"}}.get(kind, {"by_shifts"})
     assert names(OPS[kind].define, inspect.Parameter.KEYWORD_ONLY) - internal <= options.keys()
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import acl_jax as acl
 from acl_jax.backends import BACKENDS
+from acl_jax.graph.kinds import OPS
 from acl_jax.graph.rewrites import FIRST_RULES, GENERIC_RULES
 from tests.support.graphs import AROUND, TO_NCHW, TO_NHWC, assert_all_agree, fired, kinds, sketched
 
@@ -64,8 +65,20 @@ def read_as_nchw(g):
     return g.pool2d(g.reshape(g.image(I8, SQUARE, "NHWC"), SQUARE), "max", (2, 1), layout="NCHW")
 
 
+def wrapped(g, kind):
+    """A file's operator that only stands for another graph, or for its operand."""
+    x = g.image()
+    body = {"body": sketched(lambda inner: inner.flip(inner.image(), 1))} if kind == "composite" else {}
+    return g._add(OPS[kind], [x], name=None, **body)[0]
+
+
 # rule: {case: (how to draw it, the kinds that are left)}
 FIRES = {
+    "inline_composite": {"a flip": (lambda g: wrapped(g, "composite"), ["flip"])},
+    "identity_as_reshape": {"before a flip": (lambda g: g.flip(wrapped(g, "identity"), 1), ["flip"])},
+    "drop_empty_parts": {
+        "first": (lambda g: g.concatenate([np.zeros((1, 0, 6, 3), F32), g.image(F32)], 1), ["concatenate"])
+    },
     "fold_pad_into_convolution": {
         "int8": (lambda g: g.conv(padded(g), stride=2), ["conv2d"]),
         "uint8 depthwise": (lambda g: g.conv(padded(g, U8), depthwise=True, dilation=2), ["depthwise_conv2d"]),
@@ -154,6 +167,9 @@ FIRES = {
 }
 
 NEAR_MISSES = {
+    "inline_composite": {"an identity": lambda g: wrapped(g, "identity")},
+    "identity_as_reshape": {"a composite": lambda g: wrapped(g, "composite")},
+    "drop_empty_parts": {"all empty": lambda g: g.concatenate([g.image(F32, (1, 0))] * 2, 1)},
     "fold_pad_into_convolution": {
         "stored zero": lambda g: g.conv(padded(g, value=0)),
         "float one": lambda g: g.conv(padded(g, F32, value=1)),

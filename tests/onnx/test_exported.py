@@ -8,9 +8,8 @@ import pytest
 import acl_jax as acl
 from acl_jax.workflows.conversion import converted
 from tests.support.graphs import kinds
-from tests.support.litert import LiteRT, assert_matches
+from tests.support.litert import LiteRT, Micro, assert_matches
 from tests.support.onnx_files import EXPORTED, onnxruntime_outputs
-from tests.support.recurrent_cases import Micro
 
 FILES = [pytest.param(path, id=path.stem) for path in sorted(EXPORTED.glob("*.onnx"))]
 CLASSIFIERS = ("resnet", "mobilenet_v3", "efficientnet")
@@ -47,6 +46,5 @@ def test_it_quantizes_to_a_file_with_our_bits(path, tmp_path):
     # A few dozen roundings of 1/255 each.
     assert np.abs((info.dequantize(theirs) if info.quant else theirs) - exact).max() < 0.06 * np.ptp(exact)
     if path.stem.startswith(CLASSIFIERS):
-        (micro := Micro((tmp_path / "m.tflite").read_bytes()))(stored[:1])
-        on_micro = micro.interpreter.get_output(0)
+        on_micro = Micro((tmp_path / "m.tflite").read_bytes())(stored[:1])
         assert_matches(acl.load(tmp_path / "m.tflite", rounding="tflite_micro")(stored[:1]), on_micro)

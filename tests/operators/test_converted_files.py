@@ -8,7 +8,6 @@ import pytest
 
 import acl_jax as acl
 from acl_jax.tflite.importer import to_graph
-from acl_jax.tflite.records import ModelRecord, OperatorRecord
 from acl_jax.tflite.writer import write
 from tests.support.litert import LiteRT
 from tests.support.operator_draws import Draw
@@ -112,35 +111,30 @@ def test_places_that_no_detection_fills_are_zero():
 
 
 def test_one_error_lists_all_that_cannot_be_run():
-    draw, wide = Draw(0, np.float32), Draw(0, np.int16)
+    draw = Draw(0, np.float32)
     x, index = draw.input((1, 4)), Draw(0, np.int32).input((1, 2))
     record = File(
         [
             case("RELU", [x], draw.output()),
-            case("WHILE", [x], draw.output()),
-            case("WHILE", [x], draw.output()),
-            case("UNIDIRECTIONAL_SEQUENCE_LSTM", [x], draw.output()),
+            case("UNIQUE", [x], draw.output()),
+            case("UNIQUE", [x], draw.output()),
             Case("FlexErf", [x], [draw.output()]),
-            case("TANH", [wide.input((1, 4), (0.1, 0))], wide.output((0.1, 0))),
             case("SIN", [index], result(np.int32)),
             case("TILE", [x, index], draw.output()),
             case("FULLY_CONNECTED", [x, draw.constant((4, 4))], draw.output(), weights_format=1),
         ]
     ).record
-    body = ModelRecord(record.tensors[:2], (OperatorRecord("CUMSUM", (0,), (1,)),), (0,), (1,), ())
     with pytest.raises(acl.UnsupportedError) as error:
-        acl.load(write(replace(record, other_subgraphs=(body,))))
-    assert str(error.value).removeprefix("unsupported ").split(", ") == [
-        "operator WHILE (x2)",
-        "operator UNIDIRECTIONAL_SEQUENCE_LSTM (x1)",
+        acl.load(write(record))
+    listed, *advice = str(error.value).splitlines()
+    assert listed.removeprefix("unsupported ").split(", ") == [
+        "operator UNIQUE (x2)",
         "custom operator FlexErf (x1)",
-        "operator TANH on INT16 (x1)",
         "operator SIN on INT32 (x1)",
-        "operator CUMSUM (x1)",
-        "tensor type INT16 (x2)",
         "operator TILE with an input 1 that depends on the model's inputs (x1)",
         "operator FULLY_CONNECTED with shuffled weights (x1)",
     ]
+    assert any("Flex" in line for line in advice)
 
 
 def test_a_long_chain_of_computed_shapes_needs_no_recursion():

@@ -31,7 +31,8 @@ def check(record):
         return jax.tree.leaves(kernel.run(*operands))
 
     def as_held(infos):
-        return [info and jax.ShapeDtypeStruct(info.shape, jax.dtypes.canonicalize_dtype(info.dtype)) for info in infos]
+        held = jax.dtypes.canonicalize_dtype
+        return [None if info is None else jax.ShapeDtypeStruct(info.shape, held(info.dtype)) for info in infos]
 
     assert as_held(jax.eval_shape(run, *as_held(graph.input_infos(node)))) == as_held(kernel.outputs)
     return True

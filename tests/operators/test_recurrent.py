@@ -10,14 +10,13 @@ import acl_jax as acl
 from acl_jax.tflite.operators import recurrent
 from tests.operators.test_damage import check
 from tests.support import data
-from tests.support.litert import LiteRT, assert_matches
+from tests.support.litert import LiteRT, Micro, assert_matches
 from tests.support.operator_damage import damaged
 from tests.support.operator_draws import Draw
 from tests.support.operator_files import Case, case, constant, difference, result, variable
 from tests.support.recurrent_cases import (
     MAKERS,
     NAMES_AND_KINDS,
-    Micro,
     StreamFile,
     Variable,
     make_case,
@@ -68,6 +67,35 @@ def test_as_tflite_micro(which):
     # What LiteRT cannot run has TFLite Micro's bits under any rounding.
     rounding = "tflite_micro" if which in ("int8 LSTM", "SVDF with int16 state") else "tflite"
     assert differences(cases[:2], Micro, rounding=rounding, backends=["reference"]) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [pair for pair in NAMES_AND_KINDS if not pair[0].startswith(("BI", "basic"))]
+)
+def test_a_graph_without_its_file_is_saved_with_the_same_results(name, kind, tmp_path):
+    refusals = []
+    for seed in (0, 1, 2, 4, 5):  # LiteRT crashes on a projection from one cell.
+        file = StreamFile([make_case(name, kind, seed)])
+        try:
+            acl.save(acl.Model(replace(file.load().compiled.source)), tmp_path / "m.tflite")
+        except acl.UnsupportedError as error:
+            refusals.append(str(error))
+            continue
+        oracles = LiteRT(file.bytes), LiteRT(tmp_path / "m.tflite")
+        for x in file.stream(3)[0]:
+            np.testing.assert_array_equal(*(oracle(x) for oracle in oracles))
+    assert all("peephole" in refusal or (name, kind) == ("SVDF", "hybrid") for refusal in refusals)
+
+
+def test_a_published_lstm_is_quantized_around_its_layer(tmp_path):
+    float_model = acl.load(data.path("models/more/mnist_lstm_float.tflite"))
+    xs = np.random.default_rng(0).random((6, 1, 28, 28), np.float32)
+    model = acl.quantize_model(float_model, [xs])
+    acl.save(model, tmp_path / "m.tflite")
+    oracle, state = LiteRT(tmp_path / "m.tflite"), model.initial_state()
+    for x in model.inputs[0].quantize(xs):
+        state, y = model.step(state, x)
+        np.testing.assert_allclose(y, *oracle(x), rtol=0, atol=1)  # The LSTM's floats can tip a rounding.
 
 
 def test_the_two_runtimes_differ():

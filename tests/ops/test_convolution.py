@@ -130,7 +130,7 @@ X, W = np.zeros((1, 5, 5, 4), np.float32), np.zeros((3, 3, 4, 6), np.float32)
         ({"dilation": 3}, "spans 7x7 elements"),
         ({"method": "shifted"}, r"cannot use method='shifted'.*Use 'auto' or one of \['gemm'"),
         ({"activation": "leaky_relu"}, "needs a number as a"),
-        ({"out_quant": acl.Quantization(1.0)}, "out_quant is for int8 and uint8"),
+        ({"out_quant": acl.Quantization(1.0)}, "out_quant is for int8, uint8 and int16"),
         ({"x": acl.Tensor(X, "NHWC"), "layout": "NCHW"}, "conflicts"),
     ],
 )

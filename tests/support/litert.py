@@ -1,8 +1,9 @@
-"""LiteRT's interpreter as an oracle."""
+"""LiteRT's interpreter and TFLite Micro's as oracles."""
 
 from pathlib import Path
 
 import numpy as np
+import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 
@@ -42,3 +43,22 @@ def assert_matches(ours, theirs, what=""):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4 * np.abs(theirs).max(initial=0), err_msg=what)
     else:
         np.testing.assert_array_equal(ours, theirs, err_msg=what)
+
+
+class Micro:
+    """TFLite Micro's interpreter, with every tensor kept. It skips the test where there is none."""
+
+    def __init__(self, model):
+        runtime = pytest.importorskip("tflite_micro", reason="tflite-micro has no wheel for this Python").runtime
+        keep = runtime.InterpreterConfig.kPreserveAllTensors
+        self.interpreter = runtime.Interpreter.from_bytes(model, arena_size=2**26, intrepreter_config=keep)
+
+    def __call__(self, *inputs):
+        """The first output."""
+        for position, value in enumerate(inputs):
+            self.interpreter.set_input(np.ascontiguousarray(value), position)
+        self.interpreter.invoke()
+        return np.array(self.interpreter.get_output(0))
+
+    def tensor(self, index):
+        return self.interpreter.GetTensor(index, 0)["tensor_data"].copy()

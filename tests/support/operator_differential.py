@@ -41,7 +41,7 @@ class Differential:
     def _attempt(self, each):
         file = File([each])
         try:
-            record, error = _with_shapes(file.record), None
+            record, error = with_shapes(file.record), None
         except acl.UnsupportedError:
             return "unsupported", None
         except acl.ModelError as refusal:
@@ -75,7 +75,7 @@ def _flushed(values):
     return np.where(np.abs(values) < np.finfo(np.float32).tiny, 0, values) if values.dtype == np.float32 else values
 
 
-def _with_shapes(record):
+def with_shapes(record):
     """XNNPACK takes the outputs' shapes from the file."""
     infos = to_graph(record).tensors
     return replace(record, tensors=tuple(replace(x, shape=infos[i].shape) for i, x in enumerate(record.tensors)))

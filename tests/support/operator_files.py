@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+import jax
 import numpy as np
 
 import acl_jax as acl
@@ -143,7 +144,7 @@ def difference(ours, theirs):
     """
     if ours.shape != theirs.shape:
         return f"shape {ours.shape}, not {theirs.shape}"
-    if ours.dtype != theirs.dtype and (ours.dtype, theirs.dtype) != (np.int32, np.int64):
+    if ours.dtype != theirs.dtype and ours.dtype != jax.dtypes.canonicalize_dtype(theirs.dtype):
         return f"type {ours.dtype}, not {theirs.dtype}"
     if theirs.dtype.kind in "fc":
         share = 2e-3 if theirs.dtype == np.float16 else 1e-5

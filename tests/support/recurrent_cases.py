@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
-from tflite_micro.python.tflite_micro import runtime as micro
 
 from tests.support.litert import LiteRT
 from tests.support.operator_draws import Draw
@@ -52,22 +51,6 @@ class StreamFile(File):
             self._tensors[index] = replace(self._tensors[index], is_variable=True)
             self.variables.append(index)
         return index
-
-
-class Micro:
-    """TFLite Micro's interpreter, called as `LiteRT` is."""
-
-    def __init__(self, model):
-        keep = micro.InterpreterConfig.kPreserveAllTensors
-        self.interpreter = micro.Interpreter.from_bytes(model, arena_size=2**24, intrepreter_config=keep)
-
-    def __call__(self, *inputs):
-        for position, value in enumerate(inputs):
-            self.interpreter.set_input(np.ascontiguousarray(value), position)
-        self.interpreter.invoke()
-
-    def tensor(self, index):
-        return self.interpreter.GetTensor(index, 0)["tensor_data"].copy()
 
 
 def their_stream(model, xs, tensors, oracle=LiteRT):

@@ -6,7 +6,7 @@ import pytest
 import acl_jax as acl
 from acl_jax.core.activation import _FUNCTIONS
 from acl_jax.graph.kinds import OPS
-from acl_jax.tflite.export import EXPORTS
+from acl_jax.tflite.export import EXPORTS, recurrent
 from acl_jax.tflite.reader import read
 from tests.support.exports import (
     ACTIVATIONS,
@@ -28,7 +28,7 @@ def codes(case, dtype="float32"):
 
 def test_every_kind_has_a_case():
     tested = {node.kind for cases in (*FAMILIES.values(), MEDIAPIPE) for node in build(cases, "float32")[0].nodes}
-    assert {name for name, op in OPS.items() if op.can_be_built} == tested
+    assert {name for name, op in OPS.items() if op.can_be_built} == tested | {*recurrent.EXPORTS}  # See test_recurrent.
     assert {function.name for function in ACTIVATIONS} | {"sqrt"} == set(_FUNCTIONS)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -45,7 +46,7 @@ class Site:
     def x(self) -> TensorInfo:
         return self.inputs[0]
 
-    @property
+    @cached_property
     def inputs(self) -> list[TensorInfo]:
         return [info for info in self.graph.input_infos(self.node) if info]
 

@@ -9,6 +9,7 @@ import numpy as np
 from acl_jax.backends.cpu.form import TYPES, Form, Site, for_each, stage_of
 from acl_jax.codegen.kernels import rows
 from acl_jax.graph.kinds.activations import softmax16_step
+from acl_jax.graph.kinds.normalization import LEAST_LENGTH
 from acl_jax.kernels import softmax
 from acl_jax.ops.layer import EIGHT_BIT_TYPES
 
@@ -46,7 +47,16 @@ def _argmax(site: Site) -> Form | None:
     return by_rows(site, kind) if is_short_row and x.dtype in TYPES else None
 
 
+def _unit_length(site: Site) -> Form | None:
+    if site.x.dtype in EIGHT_BIT_TYPES:
+        constants = np.array([site.x.zero_point, site.rounding.twice], np.int32)
+        return by_rows(site, rows.FixedPointUnitLength, lambda: constants)
+    least = np.array(LEAST_LENGTH**2, np.float32)
+    return by_rows(site, rows.FloatUnitLength, lambda: least) if site.x.dtype == np.float32 else None
+
+
 FORMS = {
     "argmax": _argmax,
+    "l2_normalize": _unit_length,
     "softmax": _softmax,
 }

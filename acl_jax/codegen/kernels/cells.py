@@ -189,7 +189,7 @@ class IntegerCells(Cells):
         total, squares = self._total(values, np.int32), self._total(lambda at: values(at) * values(at), np.int64)
         mean = (total / cells << 10) + (total % cells << 10) / cells  # Without a 64-bit division.
         variance = ((squares * (2**20 // cells) - mean.astype(np.int64) * mean.astype(np.int64)) >> 20).astype(np.int32)
-        multiplier, bits = _inverse_sqrt((variance >= 1).choose(variance, self.integer.least_variance[gate]))
+        multiplier, bits = inverse_sqrt((variance >= 1).choose(variance, self.integer.least_variance[gate]))
 
         def normalized(start: Value) -> Value:
             steps = _high_multiply((values(start) << 10) - mean, multiplier)
@@ -251,7 +251,7 @@ def _high_multiply(a: Value, b: Value | int) -> Value:
     return ((a.astype(np.int64) * (b if isinstance(b, int) else b.astype(np.int64)) + 2**30) >> 31).astype(np.int32)
 
 
-def _inverse_sqrt(x: Value) -> tuple[Value, Value]:
+def inverse_sqrt(x: Value) -> tuple[Value, Value]:
     """`quant.elementary.inverse_sqrt` of a scalar, as (multiplier, bits to the right)."""
 
     def times_power(value: Value, bits: int) -> Value:

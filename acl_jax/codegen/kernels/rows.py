@@ -1,4 +1,4 @@
-"""Functions of a tensor's last axis: softmax, the sum, and the position of the maximum."""
+"""Functions of a tensor's last axis: softmax, the sum, unit length, and the position of the maximum."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from acl_jax.codegen.ir import Builder, Value
+from acl_jax.codegen.kernels.cells import inverse_sqrt
 from acl_jax.codegen.kernels.floats import exp
 from acl_jax.codegen.kernels.int16 import interpolate
 from acl_jax.codegen.kernels.streams import fold
@@ -74,6 +75,41 @@ class FloatSum(RowKernel):
     def emit_row(self, b: Builder, x: Value, constants: Value, out: Value, row: Value, length: Value) -> None:
         total = self.total(b, length, lambda start: b.load(x, np.float32, self.width, at=start * 4))
         b.store(out, total / b.load(constants, np.float32), at=row * 4)
+
+
+class FloatUnitLength(RowKernel):
+    """Its constant is the least square of a length."""
+
+    def emit_row(self, b: Builder, x: Value, constants: Value, out: Value, row: Value, length: Value) -> None:
+        def values(start: Value) -> Value:
+            return b.load(x, np.float32, self.width, at=start * 4)
+
+        squares = self.total(b, length, lambda start: values(start) * values(start))
+        size = b.generic("sqrt", squares.at_least(b.load(constants, np.float32)))
+        with b.blocks(length, self.width) as start:
+            b.store(out + row * length * 4, values(start) / size, at=start * 4)
+
+
+class FixedPointUnitLength(RowKernel):
+    """`kernels.rescale.unit_length_steps`. Its int32 constants are the zero point, and whether it rounds twice."""
+
+    def emit_row(self, b: Builder, x: Value, constants: Value, out: Value, row: Value, length: Value) -> None:
+        zero_point, twice = (b.load(constants, np.int32, at=at) for at in (0, 4))
+        squares, early = b.variable(b.constant(0, np.int32)), 7 * (self.dtype == np.uint8)
+
+        def steps(position: Value) -> Value:
+            return b.load(x, self.dtype, at=position).astype(np.int32) - zero_point
+
+        with b.loop(0, length) as position:
+            squares.add(steps(position) * steps(position))
+        multiplier, right = (part.astype(np.int64) for part in inverse_sqrt(squares.get()))
+        bits = right + (24 + early)
+        first_half = (bits > 31).choose(twice.astype(np.int64) << 30, 0)
+        with b.loop(0, length) as position:
+            value = steps(position).astype(np.int64) << early
+            nudge = (value.like(1) << bits >> 1) + (value < 0).choose(-first_half, first_half)
+            result = (value * multiplier + nudge >> bits).clip(-128, 127) + (np.iinfo(self.dtype).min + 128)
+            b.store(out + row * length, result.astype(self.dtype), at=position)
 
 
 class FloatSoftmax(RowKernel):

@@ -20,7 +20,7 @@ from acl_jax.codegen.kernels.stage import round_half_away
 from acl_jax.codegen.schedule import Address, Call, Planner, split
 from acl_jax.core.recurrence import FAR, Ratio
 
-_MOST_STREAMS, _MOST_TILE_ROWS = 16, 4
+_MOST_STREAMS, _MOST_TILE_ROWS, _MOST_SUMS = 16, 4, 4
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,11 @@ class Matrix:
         return FLOAT_DOT if self.dtype.kind == "f" else self.isa.word_dot
 
     @property
+    def _has_one_sum(self) -> bool:
+        """Whether the instruction adds all its products together, as a microcontroller's does."""
+        return self.isa.is_small and self.dtype.kind == "i"
+
+    @property
     def gate_stride(self) -> int:
         """From one gate's sums to the next."""
         return padded(self.isa, self.shape[1])
@@ -109,7 +114,8 @@ class Matrix:
     @cached_property
     def packed_shape(self) -> tuple[int, int, int, int]:
         lanes, total = self.isa.lanes, self.shape[0] * self.gate_stride // self.isa.lanes
-        vectors = min(range(1, 5), key=lambda count: -(-total // count) * (count + 1))
+        most = max(_MOST_SUMS // lanes, 1) if self._has_one_sum else _MOST_SUMS
+        vectors = min(range(1, most + 1), key=lambda count: -(-total // count) * (count + 1))
         return -(-total // vectors), -(-self.shape[2] // self.dot.depth), vectors * lanes, self.dot.depth
 
     @property
@@ -149,27 +155,31 @@ class Matrix:
         """The sums of `count` streams. Unless it is `tiled`, each is multiplied by itself."""
         b, isa, dot = weights.builder, self.isa, self.dot
         blocks, steps, width, depth = self.packed_shape
-        vectors, word = width // isa.lanes, dot.operand if depth == 1 else np.int32
+        lanes = 1 if self._has_one_sum else isa.lanes
+        vectors, word = width // lanes, dot.operand if depth == 1 else np.int32
         spare = 1 + (dot.operand == np.int16)  # Registers for an operand and, without a fused add, a product.
         tile_rows = min((isa.registers - vectors - spare) // vectors, _MOST_TILE_ROWS) if tiled else 1
 
+        def operands(address: Value) -> Value:
+            if self._has_one_sum:
+                return b.load(address, dot.operand, depth)
+            return b.load(address, word).splat(lanes).view(dot.operand)
+
         def tile(block: Value, streams: list[dict[str, Row]]) -> None:
-            sums = [[b.variable(b.constant(0, dot.sum, isa.lanes)) for _ in range(vectors)] for _ in streams]
+            sums = [[b.variable(b.constant(0, dot.sum, lanes)) for _ in range(vectors)] for _ in streams]
             with b.loop(0, steps) as step:
-                here = weights + (block * steps + step) * (width * depth * self.dtype.itemsize)
-                factors = [
-                    b.load(here, self.dtype, isa.lanes * depth, at=first * depth * self.dtype.itemsize).astype(
-                        dot.weight
-                    )
-                    for first in range(0, width, isa.lanes)
-                ]
+                here = Row(weights, self.dtype) + (block * steps + step) * (width * depth)
+                stored = (
+                    b.load((here + at * depth).address, self.dtype, lanes * depth) for at in range(0, width, lanes)
+                )
+                factors = [each if self._has_one_sum else each.astype(dot.weight) for each in stored]
                 for own, totals in zip(streams, sums, strict=True):
-                    operands = b.load((own[self.name] + step * depth).address, word).splat(isa.lanes).view(dot.operand)
+                    x = operands((own[self.name] + step * depth).address)
                     for total, factor in zip(totals, factors, strict=True):
-                        total.set(isa.pin(isa.dot(total.get(), operands, factor)))
+                        total.set(isa.pin(isa.dot(total.get(), x, factor)))
             for own, totals in zip(streams, sums, strict=True):
                 for vector, total in enumerate(totals):
-                    (own[f"{self.name} sums"] + block * width).store(vector * isa.lanes, total.get())
+                    (own[f"{self.name} sums"] + block * width).store(vector * lanes, total.get())
 
         with b.loop(0, blocks) as block:
             stream = b.variable(0)

@@ -17,7 +17,7 @@ from acl_jax.kernels import rescale
 from acl_jax.ops.layer import EIGHT_BIT_TYPES, FLOAT_TYPES
 from acl_jax.quant.rounding import clamp_range
 
-_LEAST_LENGTH = 1e-6
+LEAST_LENGTH = 1e-6
 
 
 @op(absorbs_activation=True, internal_options=("activation",))
@@ -72,7 +72,7 @@ def l2_normalize(context: Context, x: TensorInfo) -> Computation:
 
 
 def _unit_length(values: jax.Array) -> jax.Array:
-    return values / jnp.sqrt(jnp.maximum((values * values).sum(-1, keepdims=True), _LEAST_LENGTH**2))
+    return values / jnp.sqrt(jnp.maximum((values * values).sum(-1, keepdims=True), LEAST_LENGTH**2))
 
 
 @op()

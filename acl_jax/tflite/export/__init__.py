@@ -13,6 +13,7 @@ from acl_jax.tflite.export import (
     images,
     normalization,
     others,
+    recurrent,
     shapes,
     weighted,
 )
@@ -56,4 +57,5 @@ EXPORTS: dict[str, Export] = {
     **dict.fromkeys(("depth_to_space", "space_to_depth"), images.blocks_and_depth),
     **dict.fromkeys(("max", "mean", "min", "prod", "sum"), arithmetic.reduction),
     **others.EXPORTS,
+    **recurrent.EXPORTS,
 }

@@ -61,6 +61,10 @@ def _features(
     is_dynamic = x.dtype == np.float32 and second.dtype == np.int8
     is_asymmetric = options.get("asymmetric_quantize_inputs")
     match code:
+        case "LSTM" | "RNN" | "SVDF" | "UNIDIRECTIONAL_SEQUENCE_LSTM" | "UNIDIRECTIONAL_SEQUENCE_RNN":
+            extra = code in ("LSTM", "SVDF")  # They had one more version before the asymmetric one.
+            is_integer = x.dtype == np.int8 and code == "SVDF"
+            return {2 + (code == "LSTM"): is_dynamic, 3: is_integer, 3 + extra: is_dynamic and is_asymmetric}
         case "BATCH_MATMUL":
             return {4: is_dynamic and is_asymmetric}
         case "CONV_2D" if is_dynamic:

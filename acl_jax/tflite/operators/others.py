@@ -8,7 +8,7 @@ import numpy as np
 from acl_jax.core.activation import Activation
 from acl_jax.core.errors import UnsupportedError, require
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.graph.checks import INDEX_TYPES, broadcast_shape, integers
+from acl_jax.graph.checks import INDEX_TYPES, broadcast_shape
 from acl_jax.tflite.operators import mediapipe
 from acl_jax.tflite.operators.operator import Entry, Operator, Translation
 from acl_jax.tflite.operators.shapes import require_inside
@@ -29,7 +29,9 @@ def _rank(op: Operator) -> Translation:
 
 
 def _broadcast_args(op: Operator) -> Translation:
-    shapes = (integers("each shape", op.vector(position), minimum=0) for position in range(2))
+    shapes = [tuple(op.vector(position)) for position in range(2)]
+    if min((0, *shapes[0], *shapes[1])) < 0:
+        raise UnsupportedError("BROADCAST_ARGS with a negative size")
     return _known(op, np.array(broadcast_shape("the shapes", *shapes), op.info(0).dtype))
 
 

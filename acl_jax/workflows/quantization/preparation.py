@@ -37,4 +37,5 @@ def split_off_activation(editor: Editor, node: Node) -> Substitution | None:
 
 
 def _has_curved_activation(node: Node) -> bool:
-    return as_activation(node.options.get("activation")).bounds is None
+    """At its end. That of a recurrent layer is inside it."""
+    return not node.op.several_outputs and as_activation(node.options.get("activation")).bounds is None
