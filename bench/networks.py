@@ -1,6 +1,6 @@
 """Whole networks on a CPU, beside LiteRT's reference kernels and the best way of running XNNPACK.
 
-python -m bench.networks [8-bit] [float] [--batch 1 32] [--only NAME] [--chart docs/latency.png]
+python -m bench.networks [8-bit] [float] [other] [--batch 1 32] [--only NAME] [--chart docs/latency.png]
 """
 
 import argparse
@@ -25,9 +25,13 @@ SEEDED: dict[str, Callable[..., Any]] = {
     "efficientnet_b0": seeded_networks.efficientnet,
     "odd_channels": seeded_networks.odd_channels,
 }
+OTHER = ("resnet8_16x8", "seanet_conv_16x8", "resnet8_int4", "kws_dynamic_range")
 
 
 def networks(kind: str, only: str) -> Iterator[tuple[str, bytes]]:
+    if kind == "other":
+        yield from ((name, (DATA / f"models/more/{name}.tflite").read_bytes()) for name in OTHER if only in name)
+        return
     for path in sorted((DATA / "models").glob("*.tflite")):
         if only in path.stem and path.stem.endswith("int8") == (kind == "8-bit"):
             yield path.stem, path.read_bytes()
@@ -92,7 +96,7 @@ def draw(rows: list[list[Any]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("kinds", nargs="*", default=["8-bit", "float"])
+    parser.add_argument("kinds", nargs="*", default=["8-bit", "float", "other"])
     parser.add_argument("--batch", type=int, nargs="+", default=[1, 32])
     parser.add_argument("--only", default="", help="a part of the networks' names")
     parser.add_argument("--chart", type=Path, help="where to draw the 8-bit networks at batch 1")

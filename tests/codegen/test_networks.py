@@ -11,7 +11,7 @@ from acl_jax.codegen.schedule import Planner
 from acl_jax.model.program import Program
 from acl_jax.quant.rounding import ROUNDINGS
 from tests.support.generated import run_guarded, target_for
-from tests.support.kernel_networks import blocks, others, random_chain
+from tests.support.kernel_networks import Network, blocks, others, random_chain
 from tests.support.litert import LiteRT, assert_matches
 from tests.support.oracles import random_array
 
@@ -84,3 +84,11 @@ def test_bands_of_any_height_hand_on_the_right_rows(seed, monkeypatch):
     weights = segment.weights({}, program.weights["packed"])
     (result,) = run_guarded(segment.function, [x, *weights], samples, threads=int(rng.integers(1, 5)))
     np.testing.assert_array_equal(result[:, 0], oracle(x))
+
+
+@pytest.mark.parametrize("depth", [8, 40, 240])
+def test_a_layer_that_flattens_an_image_is_not_run_in_its_bands(depth, monkeypatch, tmp_path):
+    net = Network(np.int8, (6, 5, 8))
+    image = net.depthwise(net.conv(net.x, 1, 8))
+    graph = net.g.build(net.g.fully_connected(image, net.weights(depth, 4), **net.ending()))
+    check(graph, target_for("portable", monkeypatch), tmp_path)

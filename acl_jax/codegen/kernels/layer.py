@@ -88,6 +88,10 @@ class Layer(ABC):
         depth = prod(self.geometry.kernel) * self.inputs / self.groups / self.dot.depth
         return self.geometry.output[1] * self.outputs / self.isa.lanes * (depth / 2 + 3)
 
+    def feeds(self, other: "Layer") -> bool:
+        """Whether the other reads this one's result as the same image. A fully connected layer may flatten it."""
+        return (*self.geometry.output, self.outputs) == (*other.geometry.size, other.inputs)
+
     def reading_operands(self) -> Self:
         """The same layer, with the same packed weights, for an x that is already in the type that it multiplies."""
         return replace(self, dtype=self.dot.operand, zero_point=self.operand_zero_point)
