@@ -122,7 +122,11 @@ class Segment:
             before, (between, *_) = self._forms.get(position - 1), self._results.get(position - 1, (-1,))
             is_private = self._readers[between] == self._operands[position].count(between) == 1
             is_private &= between not in self.outputs
-            if before and is_private and (form.gated or (form.layer and before.layer and before.layer.feeds(form.layer))):
+            if (
+                before
+                and is_private
+                and (form.gated or (form.layer and before.layer and before.layer.feeds(form.layer)))
+            ):
                 chains[-1].append(position)
             else:
                 chains.append([position])

@@ -101,6 +101,16 @@ def test_products_of_two_activations(left, right, dtype, tmp_path):
     against_litert(g, [g.matmul(x, y, **flips, **ending(dtype, 2.7)) for x, y, flips in cases], tmp_path)
 
 
+@pytest.mark.parametrize("length", [1, 2, 16, 64])
+def test_spectra(length):
+    g, x = acl.GraphBuilder(), random_array(np.random.default_rng(0), (2, 3, 2, 20), np.float32)
+    spectrum = g.rfft2d(g.input(acl.TensorInfo(x.shape[1:], np.float32)), (1, length))
+    results = generated(g.build(g.flip(spectrum, 0), g.real(spectrum), g.imag(spectrum), g.complex_abs(spectrum)), x)
+    exact = np.fft.rfft(x[..., :1, :].astype(np.float64), length)
+    for result, expected in zip(results, (exact[:, ::-1], exact.real, exact.imag, np.abs(exact)), strict=True):
+        np.testing.assert_allclose(result, expected, rtol=2e-7, atol=1e-14)  # One rounding to float32, or two.
+
+
 def test_casts_between_whole_numbers_wrap():
     g, x = acl.GraphBuilder(), np.int32([[-(2**31), -129, -1, 0, 255, 2**15, 2**24 + 1]])
     source, types = g.input(acl.TensorInfo((7,), np.int32)), (np.int8, np.uint8, np.int16, np.float32)

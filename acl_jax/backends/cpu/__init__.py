@@ -5,7 +5,7 @@ Each family has functions that give the form of one kind of node, or None for a 
 
 from collections.abc import Callable
 
-from acl_jax.backends.cpu import copies, pools, products, recurrent, resize, rows
+from acl_jax.backends.cpu import copies, pools, products, recurrent, resize, rows, spectra
 from acl_jax.backends.cpu.elementwise import elementwise_form
 from acl_jax.backends.cpu.form import Form, Site
 from acl_jax.backends.cpu.layers import layer_form
@@ -22,6 +22,7 @@ FORMS: dict[str, Callable[[Site], Form | None]] = {
     **recurrent.FORMS,
     **resize.FORMS,
     **rows.FORMS,
+    **spectra.FORMS,
 }
 
 

@@ -177,7 +177,8 @@ def _gather(site: Site) -> Form | None:
 def _if_held(form: Callable[[Site], Form | None], site: Site) -> Form | None:
     """Without x64, JAX does not hold 64-bit values as the graph describes them."""
     has_empty_output = not all(site.graph.tensors[tensor].size for tensor in site.node.outputs)
-    return None if site.x.dtype.itemsize > 4 or has_empty_output else form(site)
+    is_wide = site.x.dtype.itemsize > 4 and site.x.dtype != np.complex64
+    return None if is_wide or has_empty_output else form(site)
 
 
 _FORMS: dict[str, Callable[[Site], Form | None]] = {

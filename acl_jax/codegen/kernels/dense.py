@@ -72,11 +72,11 @@ class Dense(Layer):
     def gemm(self) -> Gemm:
         isa, columns = self.isa, self.outputs // self.groups
         few_pixels = prod(self.geometry.output) < _FEW_PIXELS
+        dots = max(count for count in range(1, _MOST_DOTS_A_STEP + 1) if self.run_steps % count == 0)
         if isa.is_small and self.dtype.kind != "f":
             # Four sums are all that fit in the general registers, beside the addresses and the operands.
             rows = 2 if isa.lanes == 1 and not (few_pixels or self.weight_shift) else 1
             vectors = min(4 // rows // isa.lanes, columns)
-            dots = max(count for count in range(1, _MOST_DOTS_A_STEP + 1) if self.run_steps % count == 0)
             width, shifts = min(columns, vectors * isa.lanes), bool(self.weight_shift)
             return Gemm(isa, self.dot, self.dot.weight, rows, vectors, width, self.stage.code, False, dots, shifts)
 
@@ -97,7 +97,8 @@ class Dense(Layer):
         fetches_ahead = (
             is_large and not (few_pixels or isa.is_small) and prod(self.geometry.output) <= _MOST_FETCH_BOUND_PIXELS
         )
-        return Gemm(isa, self.dot, weight, tile_rows(vectors), vectors, width, self.stage.code, fetches_ahead)
+        dots = dots if few_pixels and self.dtype.itemsize == 1 else 1  # A tile of one row is mostly its loop.
+        return Gemm(isa, self.dot, weight, tile_rows(vectors), vectors, width, self.stage.code, fetches_ahead, dots)
 
     def small_dot(self, widest: Dot) -> Dot:
         """A short run would leave most of a long instruction to weights of zero."""
@@ -152,7 +153,10 @@ class Dense(Layer):
         """Threads divide the pixels, unless those are so few that each would fetch all the weights for little work."""
         height, width = self.geometry.output
         pixels = range(plan.samples * height * width)
-        tasks = plan.count_tasks(plan.samples * height * self.row_cycles + self.slots.size * self.steps / 4)
+        weight_bytes = self.slots.size * self.steps * self.dot.depth * self.gemm.weight.itemsize
+        # Weights that the cache can hold are fetched faster than another thread can be woken to help.
+        fetching = weight_bytes / 16 if weight_bytes >= _LARGE_WEIGHTS_BYTES else 0
+        tasks = plan.count_tasks(plan.samples * height * self.row_cycles + fetching)
         pixel_parts = max(min(tasks, len(pixels) // _LEAST_PIXELS), 1)
         while tasks % pixel_parts:
             pixel_parts -= 1

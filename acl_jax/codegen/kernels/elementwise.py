@@ -67,6 +67,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "squared_difference": lambda x, y: (x - y) * (x - y),
     "cast": lambda x: x,
     **floats.FUNCTIONS,
+    **floats.OF_COMPLEX,
     **int16.FORMULAS,
 }
 LOOK_UP = "look_up"  # Its constants are a table, with an axis for each operand's bits.

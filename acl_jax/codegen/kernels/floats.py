@@ -76,6 +76,21 @@ def _gelu_tanh(x: Value) -> Value:
     return x * logistic(x * _polynomial(x * x, [slope, slope * 0.044715]))
 
 
+def _parts(bits: Value) -> tuple[Value, Value]:
+    """Of complex64 numbers, given as int64."""
+    return bits.astype(np.int32).view(np.float32), (bits >> 32).astype(np.int32).view(np.float32)
+
+
+def _magnitude(bits: Value) -> Value:
+    real, imaginary = (part.astype(np.float64) for part in _parts(bits))
+    return bits.builder.generic("sqrt", real * real + imaginary * imaginary)
+
+
+OF_COMPLEX: dict[str, Callable[[Value], Value]] = {
+    "complex_abs": _magnitude,
+    "imag": lambda bits: _parts(bits)[1],
+    "real": lambda bits: _parts(bits)[0],
+}
 # By the name of the operator or the activation, whose parameters follow x.
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "abs": _size,

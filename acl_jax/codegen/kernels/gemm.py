@@ -124,7 +124,8 @@ class Gemm(Microkernel):
         operand, depth = self.dot.operand, self.dot.depth
         if self.sum_lanes == 1:
             return self._load(b, source + offset, operand, depth, part * depth * operand.itemsize)
-        return b.load(source, operand if depth == 1 else np.int32, at=offset).splat(self.sum_lanes).view(operand)
+        at = offset + part * depth * operand.itemsize if part else offset
+        return b.load(source, operand if depth == 1 else np.int32, at=at).splat(self.sum_lanes).view(operand)
 
     def _load(self, b: Builder, address: Value, dtype: np.dtype, lanes: int, at: int, aligned: bool = False) -> Value:
         """With no vector registers, LLVM would load each byte alone."""
