@@ -1,6 +1,8 @@
 """Trained networks from timm as ONNX files, crops to run them on, and onnxruntime as a rival."""
 
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -53,5 +55,6 @@ def quantized_by_onnxruntime(path: Path, samples: np.ndarray, method: str = "Min
     if not result.exists():
         name = onnxruntime.InferenceSession(path).get_inputs()[0].name
         how = quantization.CalibrationMethod[method]
-        quantization.quantize_static(path, result, _Reader(name, samples), per_channel=True, calibrate_method=how)
+        with redirect_stdout(sys.stderr):
+            quantization.quantize_static(path, result, _Reader(name, samples), per_channel=True, calibrate_method=how)
     return result

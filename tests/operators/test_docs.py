@@ -5,7 +5,7 @@ from pathlib import Path
 from acl_jax.tflite.operators import OPERATORS
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
-COLUMNS = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
+COLUMNS = ("FLOAT32", "FLOAT16", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
 HEADING = "## The operators\n\n"
 
 

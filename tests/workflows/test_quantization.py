@@ -174,6 +174,14 @@ def test_rare_extremes_do_not_take_the_steps():
     assert scales[0] < 8 / 255 < 300 / 255 < scales[1]
 
 
+def test_an_output_has_room_for_other_inputs():
+    x = np.random.default_rng(0).standard_normal((32, 1), np.float32)
+    (info,) = acl.quantize_model(dense([[1]]), x).outputs
+    low, high = info.dequantize(np.int8([-128, 127]))
+    assert 1.5 * x.min() < low < 1.1 * x.min()
+    assert 1.1 * x.max() < high < 1.5 * x.max()
+
+
 def padded_pool():
     g = acl.GraphBuilder()
     x = g.input(acl.TensorInfo((1, 8, 8, 3), np.float32))

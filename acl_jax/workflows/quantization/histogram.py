@@ -13,6 +13,7 @@ _BINS = 2 ** (32 - _DROPPED_BITS)
 _EDGES = (np.arange((255 << 23 - _DROPPED_BITS) + 1, dtype=np.uint32) << _DROPPED_BITS).view(np.float32).astype(float)
 _CANDIDATES = 256  # For each end of a range: they reach down to 1/256 of it.
 _CLIPPING_WEIGHT = 4  # Clipping errors all have one sign, so they do not average out in later layers as rounding does.
+_FEWEST_SAMPLES = 16  # To tell how their extremes vary.
 _LEAST_GAIN = 0.9  # Other inputs will have other extremes, so a range is not narrowed for a small gain.
 
 
@@ -39,19 +40,28 @@ class Histogram:
     def __init__(self) -> None:
         self.low = self.high = 0.0
         self._counts = np.zeros(_BINS, np.int64)
+        self._samples, self._moments = 0, np.zeros((2, 2))  # The sums of each sample's extremes, and of their squares.
 
     def add(self, values: np.ndarray) -> None:
-        """After a NaN, `low` is NaN."""
+        """One sample's. After a NaN, `low` is NaN."""
         low, high = values.min(initial=0), values.max(initial=0)
         if np.isinf(low) or np.isinf(high):
             return self.add(values[~np.isinf(values)])
         self.low, self.high = float(np.minimum(self.low, low)), float(np.maximum(self.high, high))
+        self._samples += 1
+        self._moments += np.array([low, high], float) ** [[1], [2]]
         bins = np.right_shift(values.reshape(-1).view(np.uint32), _DROPPED_BITS, dtype=np.intp)
         self._counts += np.bincount(bins, minlength=_BINS)
         return None
 
     def extremes(self, within: Range) -> Range:
         return max(self.low, min(within[0], 0)), min(self.high, max(within[1], 0))
+
+    def expected_extremes(self, within: Range) -> Range:
+        """Other inputs will go further than the samples did, by about as much as the samples' extremes vary."""
+        means, squares = self._moments / max(self._samples, 1)
+        below, above = np.sqrt(np.maximum(squares - means**2, 0)) * (self._samples >= _FEWEST_SAMPLES)
+        return max(self.low - below, min(within[0], 0)), min(self.high + above, max(within[1], 0))
 
     def percentiles(self, within: Range, percentile: float) -> Range:
         """The range that leaves out, at each end, at most 100 - percentile in a hundred of the values."""

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -42,7 +43,8 @@ def chosen_ranges(graph: Graph, statistics: Statistics, scheme: Scheme) -> dict[
             low, high = histogram.extremes(within)
             ranges[tensor] = low * _HEADROOM, high * _HEADROOM
         else:
-            ranges[tensor] = histogram.extremes(within) if tensor in whole else histogram.least_error(within, steps)
+            choose = histogram.expected_extremes if tensor in whole else partial(histogram.least_error, steps=steps)
+            ranges[tensor] = choose(within)
     return ranges
 
 
