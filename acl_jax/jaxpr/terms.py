@@ -72,6 +72,7 @@ class Flattener:
         if not any(isinstance(operand, Term) for operand in operands):
             return computed(equation, operands)
         if name in _REWRITTEN:
+            params = params | _scan_counts(equation) if name == "scan" else params
             types = [jax.ShapeDtypeStruct(operand.shape, operand.dtype) for operand in operands]
             return self.inline(jax.make_jaxpr(partial(_REWRITTEN[name], **params))(*types), operands, calls)
         if len(self.terms) >= MAX_OPERATORS:
@@ -143,6 +144,16 @@ def _as_view(x: Term) -> Axes | None:
 def number(x: Operand) -> float | None:
     """The one value of a constant that has no other."""
     return None if isinstance(x, Term) or not x.size or (x != x.flat[0]).any() else x.flat[0].item()
+
+
+def _scan_counts(equation: core.JaxprEqn) -> dict[str, int]:
+    """From the shapes, as the parameters differ between JAX's releases. What is scanned has one more axis outside."""
+    body = equation.params["jaxpr"]
+    fixed, carried = (
+        sum(_type(atom).ndim == inner.ndim for atom, inner in zip(atoms, inners, strict=True))
+        for atoms, inners in ((equation.invars, body.in_avals), (equation.outvars, body.out_avals))
+    )
+    return {"num_consts": fixed - carried, "num_carry": carried}
 
 
 def _unrolled(

@@ -102,7 +102,7 @@ class DynamicLayer:
         """The weights as `sums` wants them, then the bias, and last w itself, which only a derivative reads."""
         packed = self.sums.pack(w)
         bias = np.zeros(self.real.output_channels, np.float32) if bias is None else bias
-        return *(packed if isinstance(packed, tuple) else [packed]), bias, w
+        return *(packed if type(packed) is tuple else [packed]), bias, w
 
     def run(self, x: Array, packed: tuple[Array, ...]) -> Array:
         *weights, bias, w = packed

@@ -7,6 +7,7 @@ import pytest
 import acl_jax as acl
 from tests.support import data
 from tests.support.litert import LiteRT, assert_matches
+from tests.support.oracles import random_array
 
 MODELS = data.files("models", "*.tflite")
 DISTINCT = 7  # The reference is slow, so a large batch is a shuffle of this many samples.
@@ -60,3 +61,12 @@ def test_fused_layers_keep_every_bit(device, name):
     assert "fused_layers" in [node.kind for node in model.graph.nodes]
     samples = samples_for(model.inputs[0])[:1]
     assert_outputs_match(model(samples), LiteRT(path).each_sample(samples), [0])
+
+
+@pytest.mark.parametrize("name", ["dtln_dynamic_range", "kws_dynamic_range", "resnet8_int4", "wakeword_streaming_int8"])
+def test_models_of_other_kinds(device, name):
+    path = data.path(f"models/more/{name}.tflite")
+    model, rng = acl.load(path, backends=["gpu"]), np.random.default_rng(0)
+    inputs = [random_array(rng, info.shape, info.dtype) for info in model.inputs]
+    for ours, theirs in zip(jax.tree.leaves(model(*inputs)), LiteRT(path)(*inputs), strict=True):
+        assert_matches(ours, theirs)

@@ -58,6 +58,7 @@ def test_every_instruction_set_between_guard_pages(isa, monkeypatch):
 
 @pytest.mark.parametrize("name", f"{LAYERS} {FUNCTIONS} {OTHERS} BATCH_MATMUL SUM".split())
 def test_tflite_micro(name):
+    pytest.importorskip("tflite_micro", reason="tflite-micro has no wheel for this Python")
     with Oracle("MICRO") as oracle:
         differential = Differential(oracle, "tflite_micro")
         assert differential.faults(make_case(name, np.int16, seed) for seed in range(12)) == []
