@@ -88,7 +88,8 @@ def address_of(symbol: str) -> int:
 @cache
 def _engine() -> Any:
     machine = llvm().Target.from_triple(llvm().get_process_triple()).create_target_machine(jit=True)
-    return immortal(llvm().create_mcjit_compiler(llvm().parse_assembly(""), machine))
+    # LLVM's own memory manager may put a module's data farther from its code than the 2 GB that the code can reach.
+    return immortal(llvm().create_mcjit_compiler(llvm().parse_assembly(""), machine, use_lmm=True))
 
 
 def immortal(value: _T) -> _T:

@@ -15,6 +15,7 @@ from acl_jax.codegen.ir import Builder
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.isa.portable import Isa
 from acl_jax.codegen.machine import cpu_quota, machine_name
+from tests.support.commands import finish, start
 from tests.support.generated import run_program
 
 X, W = np.ones((1, 4, 4, 2), np.int8), np.ones((3, 3, 2, 2), np.int8)
@@ -153,3 +154,20 @@ print(s.deserialize_and_load(*pickle.load(open(path, "rb")))(x).sum())
         output = subprocess.run(command, env=environment, stdout=-1, text=True, check=True).stdout
     assert "compiled in another process" in output
     assert output.split()[-1] == "144"
+
+
+def test_code_reaches_its_data_however_much_memory_was_mapped_since_the_last_was_linked(tmp_path):
+    script = """
+import ctypes, mmap
+from acl_jax.codegen import machine_code
+from acl_jax.codegen.isa.portable import PORTABLE
+def write(b):
+    with b.function(name, 0):
+        b.leave(b.load(b.shared_word(f"word_of_{name}")) + 7)
+reserved, to_fill_the_gaps = [], [2**32, *[mmap.PAGESIZE] * 4000, *sorted([2**n for n in range(12, 31)] * 40)[::-1]]
+for name in "abcd":
+    machine_code.load(name, PORTABLE, write)
+    print(ctypes.CFUNCTYPE(ctypes.c_int64)(machine_code.address_of(name))(), end="")
+    reserved += [mmap.mmap(-1, size, mmap.MAP_PRIVATE, prot=0) for size in to_fill_the_gaps]
+"""
+    assert finish(start(cache_home=tmp_path, python=("-c", script))) == (0, "7777", "")
