@@ -20,7 +20,7 @@ def run_quietly(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     g = acl.GraphBuilder()
     x = g.input(acl.TensorInfo((1, 8, 8, 3), np.int8, "NHWC", acl.Quantization(1 / 128)))
-    acl.save(acl.Model(g.build(g.max(g.add(x, x), (1, 2)))), folder / "model.tflite")  # One generated, and one in JAX.
+    acl.save(acl.Model(g.build(g.min(g.add(x, x), (1, 2)))), folder / "model.tflite")  # One generated, and one in JAX.
     np.save(folder / "x.npy", np.random.default_rng(0).integers(-128, 128, (65, 8, 8, 3), dtype=np.int8))
     np.save(folder / "one.npy", np.zeros((8, 8, 3), np.int8))  # After a full batch, so it has a program of its own.
     arguments = ["run", folder / "model.tflite", folder / "x.npy", folder / "one.npy"]

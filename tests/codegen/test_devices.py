@@ -3,6 +3,7 @@
 import re
 import subprocess
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ from acl_jax.codegen import arena
 from acl_jax.codegen.devices import DEVICE_NAMES, device_named
 from acl_jax.codegen.kernels import blocks as chains
 from acl_jax.model.device import compile_for_device
+from acl_jax.workflows.c_library import library_files, write_files
 from tests.support import data
-from tests.support.generated import board_for, run_compiled
+from tests.support.generated import board_for, run_compiled, run_program
 from tests.support.kernel_networks import Network, blocks, others, random_chain
 from tests.support.litert import LiteRT, assert_matches
 from tests.support.onnx_files import EXPORTED
@@ -174,3 +176,13 @@ def test_the_tiny_benchmark_s_models_fit_where_tflite_micro_does(name, tmp_path)
     assert max(on_m4.arena_bytes, on_x86.arena_bytes) <= TINY_MODELS[name]
     assert len(on_m4.code) <= 1.3 * path.stat().st_size
     check(model, "cortex-m4", tmp_path)
+
+
+def test_the_manual_s_program(tmp_path):
+    board_for("host")
+    page = (Path(__file__).parents[2] / "docs" / "devices.md").read_text("utf-8")
+    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", page, re.DOTALL)[1])
+    model = compile_for_device(acl.load_demo(1)[0].compiled, device_named("host"), "digits")
+    write_files(tmp_path, library_files(model))
+    printed = run_program("host", tmp_path, "main.c", "digits.o").stdout
+    assert f"./digits\n{printed}```" in page

@@ -105,7 +105,7 @@ def test_float_against_int8_is_in_real_units():
     y = g.activation(g.normalized(g.conv(x)), "relu")
     float_model = acl.Model(g.build(g.softmax(g.dense(g.mean(y, (2, 3))))))
     real = g.rng.standard_normal((8, 3, 6, 5), np.float32)
-    int8_model = acl.quantize_model(float_model, [real])
+    int8_model = acl.quantize_model(float_model, [real], calibration="minmax")
     assert acl.compare(float_model, real).ok
 
     report = acl.compare(float_model, real, against=int8_model)

@@ -5,26 +5,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from acl_jax.backends.cpu.form import Form, Site, stage_of
+from acl_jax.backends.cpu.form import TYPES, Form, Site, stage_of
 from acl_jax.codegen.kernels.elementwise import Operand
 from acl_jax.codegen.kernels.matmul import matmul
 from acl_jax.codegen.kernels.stage import Stage
 from acl_jax.codegen.kernels.views import View, assign, temporary
 from acl_jax.codegen.schedule import Planner
+from acl_jax.graph.kinds.products import int16_product_stage
 from acl_jax.graph.onnx_rounding import product_stage
-from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.quant.fixed_point import split_multiplier
 
 
 def _matmul(site: Site) -> Form | None:
     (a, b), output = site.inputs, site.output
-    if not (a.dtype == b.dtype == output.dtype and a.dtype in (*EIGHT_BIT_TYPES, np.float32)):
+    if not (a.dtype == b.dtype == output.dtype and a.dtype in TYPES) or (a.dtype == np.int16 and output.zero_point):
         return None
     leading, stage = output.shape[:-2], None
     if a.quant and b.quant and output.quant:
         ratio = site.rounding.quotient([a.quant.scale, b.quant.scale], [1]) / output.quant.scale
-        is_onnx = site.rounding.name == "onnx"
-        stage = Stage.of(product_stage(a, b, output)) if is_onnx else stage_of(site, *split_multiplier(ratio))
+        if a.dtype == np.int16:
+            stage = Stage.of(int16_product_stage(ratio, output), wide_sums=True)
+        elif site.rounding.name == "onnx":
+            stage = Stage.of(product_stage(a, b, output))
+        else:
+            stage = stage_of(site, *split_multiplier(ratio))
 
     def matrices(plan: Planner, operand: Operand, *, is_flipped: bool, must_be_dense: bool) -> View:
         """As [samples, matrices, rows, columns]. It is copied if only some of its leading axes are broadcast."""

@@ -1,7 +1,5 @@
 """The forms of resizes."""
 
-import numpy as np
-
 from acl_jax.backends.cpu.form import TYPES, Form, Site, for_each
 from acl_jax.codegen.kernels import resize
 from acl_jax.core.layout import NCHW
@@ -11,7 +9,7 @@ from acl_jax.ops.layer import EIGHT_BIT_TYPES
 
 def _resize(site: Site) -> Form | None:
     x, (images, *image), is_nearest = site.x, site.x.shape, site.node.kind == "resize_nearest"
-    if x.dtype not in TYPES or (x.dtype == np.int16 and not is_nearest):
+    if x.dtype not in TYPES:
         return None
     if x.layout == NCHW or (x.dtype in EIGHT_BIT_TYPES and site.rounding.name == "xnnpack" and not is_nearest):
         return None

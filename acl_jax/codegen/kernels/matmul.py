@@ -26,7 +26,9 @@ class Matmul(Microkernel):
         columns: Value, x_matrix: Value, x_row: Value, x_step: Value, y_matrix: Value, x_zero: Value, y_zero: Value,
     ) -> None:  # fmt: skip
         """y and the result are dense."""
-        size, kind = self.dtype.itemsize, np.dtype(np.int32) if self.stage else self.dtype
+        size, kind = self.dtype.itemsize, self.dtype
+        if self.stage:
+            kind = np.dtype(np.int64 if self.stage.wide_sums else np.int32)
 
         def centred(value: Value, zero_point: Value) -> Value:
             return value.astype(kind) - zero_point.astype(kind) if self.stage else value

@@ -10,7 +10,7 @@ from acl_jax.codegen.kernels.moves import BYTE, Run
 from acl_jax.codegen.schedule import Address, Microkernel, Planner
 from acl_jax.core.errors import Pair
 
-_FRACTION_BITS = 20  # Of the product of an int8 image's two weights.
+_FRACTION_BITS = 20  # Of the product of a signed image's two weights.
 
 Neighbours = Sequence[tuple[np.ndarray, np.ndarray]]  # (indices, weights) of the pixel before and the pixel after.
 
@@ -44,8 +44,8 @@ class Bilinear(Microkernel):
         self, b: Builder, x: Value, rows: Value, columns: Value, weighted: Value, out: Value, *, first_row: Value,
         end_row: Value, channels: Value, height: Value, width: Value, out_height: Value, out_width: Value,
     ) -> None:  # fmt: skip
-        kind, itemsize = np.dtype(np.int32 if self.dtype == np.int8 else np.float32), self.dtype.itemsize
-        length = width * channels
+        kind, itemsize = np.dtype(np.int32 if self.dtype.kind == "i" else np.float32), self.dtype.itemsize
+        length, wide = width * channels, np.dtype(np.int64) if self.dtype == np.int16 else kind
 
         def neighbours(table: Value, index: Value) -> list[tuple[Value, Value]]:
             entries = [table + index * 16 + side * 8 for side in range(2)]
@@ -67,12 +67,14 @@ class Bilinear(Microkernel):
                 ]
                 target = out + (row * out_width + column) * channels * itemsize
                 with b.blocks(channels, self.block) as start:
-                    first, *others = (b.load(at, kind, self.block, at=start * 4) * weight for at, weight in corners)
+                    parts = ((b.load(at, kind, self.block, at=start * 4), weight) for at, weight in corners)
+                    first, *others = (part.astype(wide) * weight.astype(wide) for part, weight in parts)
                     b.store(target, self._stored(sum(others, first)), at=start * itemsize)
 
     def _stored(self, total: Value) -> Value:
-        if self.dtype == np.int8:
-            return ((total + (1 << _FRACTION_BITS - 1) + (total >> 31)) >> _FRACTION_BITS).astype(np.int8)
+        if self.dtype.kind == "i":
+            sign = total >> 8 * total.dtype.itemsize - 1
+            return ((total + (1 << _FRACTION_BITS - 1) + sign) >> _FRACTION_BITS).astype(self.dtype)
         return (total + 0.5).astype(np.int32).clip(0, 255).astype(np.uint8) if self.dtype == np.uint8 else total
 
 
@@ -98,7 +100,7 @@ def bilinear(
     """Add a phase for images of this (height, width, channels). `neighbours` are the rows' and the columns'."""
     height, width, channels = shape
     kernel = Bilinear(plan.isa, dtype, min(1 << channels.bit_length() - 1, plan.isa.lanes))
-    kind = np.int32 if dtype == np.int8 else np.float32
+    kind = np.int32 if dtype.kind == "i" else np.float32
 
     def table(sides: Neighbours, size: int) -> np.ndarray:
         words = [

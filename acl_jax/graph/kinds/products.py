@@ -79,10 +79,13 @@ def matmul(
     def run_int16(x: jax.Array, y: jax.Array) -> jax.Array:
         # A GPU has no product of int64 matrices, and these sums are whole numbers that float64 holds.
         total = product(rescale.centred(x, a_quant).astype(np.float64), rescale.centred(y, b_quant).astype(np.float64))
-        stage = OutputStage(np.array(ratio), Arithmetic.FIXED_SHORT, after.zero_point, clamp, a.dtype)
-        return stage(total.astype(np.int64))
+        return int16_product_stage(ratio, output)(total.astype(np.int64))
 
     return computation(output, run_int16 if a.dtype == np.int16 else run)
+
+
+def int16_product_stage(ratio: float, output: TensorInfo) -> OutputStage:
+    return OutputStage(np.array(ratio), Arithmetic.FIXED_SHORT, output.zero_point, (-(2**15), 2**15 - 1), output.dtype)
 
 
 def _dynamic_product(b: TensorInfo, flips: Sequence[bool], scheme: Scheme, order: Order) -> Callable[..., Array]:

@@ -87,7 +87,10 @@ class _Finder:
         if node.kind not in _SUMS and not region.axes.keys().isdisjoint(node.inputs):  # It was reached from there.
             return {}
         operands = cast(tuple[int, ...], node.inputs if node.kind in _SUMS else node.inputs[:1])
-        passes = all(_passed(self._graph, node, operand, axis) == axis for operand in operands)
+        rank = self._graph.tensors[tensor].ndim
+        passes = all(
+            self._graph.tensors[x].ndim == rank and _passed(self._graph, node, x, axis) == axis for x in operands
+        )
         return dict.fromkeys(operands, axis) if passes else None
 
     def _forward(self, region: Region, tensor: int, node: Node) -> dict[int, int] | None:
