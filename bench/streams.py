@@ -1,4 +1,4 @@
-"""Models with state on a CPU, beside LiteRT's fastest kernels: 32 streams in a call, and one stream under `scan`.
+"""Models with state on a CPU, beside LiteRT's fastest kernels: 32 streams under `jit`, and one stream under `scan`.
 
 python -m bench.streams [--only NAME]
 
@@ -71,7 +71,7 @@ def measure(name: str, data: bytes) -> list[Any]:
         rivals["one a core"] = partial(litert.interpreter_a_core(data), batch)
     scan = jax.jit(partial(jax.lax.scan, model.step))
     ours = {
-        "batch": partial(model.step, model.initial_state(BATCH), batch),
+        "batch": partial(jax.jit(model.step), model.initial_state(BATCH), batch),
         "scan": partial(scan, model.initial_state(), xs),
     }
     seconds = race(ours | rivals, rounds=5)

@@ -2,10 +2,11 @@ import chex
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 import acl_jax as acl
-from bench import blocks
+
+nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # It reads JAX's private names, so it trails its releases.
+blocks = pytest.importorskip("bench.blocks")
 
 SMALL = {"batch": 2, "size": 6, "channels": 4}
 

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 import acl_jax as acl
 from acl_jax.tflite.reader import read
 from tests.operators.test_roundings import run_micro
 from tests.support.litert import LiteRT, assert_matches
+
+nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # It reads JAX's private names, so it trails its releases.
 
 
 def filled(shapes):
