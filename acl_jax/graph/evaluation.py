@@ -52,7 +52,8 @@ def as_function(graph: Graph, context: Context) -> Callable[..., tuple[jax.Array
             computation = computation_of(node, graph, context.rounding, context.target)
             packed = pack_constants(node, computation, graph.constants)
             read = node.inputs if packed is None else node.inputs[: computation.activations]
-            values |= evaluate(node, computation, {t: value(t) for t in read if t is not None}, packed)
+            operands = {t: value(t) for t in read if t is not None} | wide_biases(node, computation, graph.constants)
+            values |= evaluate(node, computation, operands, packed)
         return tuple(map(value, graph.outputs))
 
     return run
@@ -64,6 +65,12 @@ def pack_constants(node: Node, computation: Computation, constants: Mapping[int,
     if not computation.pack or not all(tensor is None or tensor in constants for tensor in parameters):
         return None
     return computation.pack(*(None if tensor is None else constants[tensor] for tensor in parameters))
+
+
+def wide_biases(node: Node, computation: Computation, constants: Mapping[int, np.ndarray]) -> dict[int, Array]:
+    """A node's constant int64 biases. JAX would narrow them, so they stay in NumPy even beside traced weights."""
+    parameters = node.inputs[computation.activations :] if computation.pack else ()
+    return {t: constants[t] for t in constants.keys() & parameters if constants[t].dtype == np.int64}
 
 
 def join_samples(stacked: jax.Array) -> jax.Array:

@@ -1,6 +1,6 @@
 """A graph as one pure function of its packed weights and a batch of inputs."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -16,7 +16,7 @@ from acl_jax.core.layout import joined_shape
 from acl_jax.core.primitives import by_platform
 from acl_jax.core.target import Target
 from acl_jax.core.tensor import Array
-from acl_jax.graph.evaluation import evaluate, join_samples, pack_constants
+from acl_jax.graph.evaluation import evaluate, join_samples, pack_constants, wide_biases
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.kernels.unfused import written_out
 from acl_jax.model.gpu_segments import GpuSegment
@@ -55,7 +55,8 @@ class Program:
         for position, (node, computation) in enumerate(zip(self.graph.nodes, self.computations, strict=True)):
             if (weights := pack_constants(node, computation, constants)) is not None:
                 packed[position] = weights
-            read_as_is += node.inputs if weights is None else node.inputs[: computation.activations]
+            read = node.inputs if weights is None else node.inputs[: computation.activations]
+            read_as_is += set(read) - wide_biases(node, computation, constants).keys()
         return {"packed": packed, "constants": {tensor: constants[tensor] for tensor in constants.keys() & read_as_is}}
 
     @cached_property
@@ -210,8 +211,9 @@ class Program:
     ) -> None:
         for position in positions:
             node, computation = self.graph.nodes[position], self.computations[position]
+            operands = ChainMap(wide_biases(node, computation, self.graph.constants), values)
             with jax.named_scope(f"node_{position}"):
-                results = evaluate(node, computation, values, packed.get(position), samples, self._sample_shapes)
+                results = evaluate(node, computation, operands, packed.get(position), samples, self._sample_shapes)
             for tensor, value in results.items():
                 # XLA would compute a tensor anew inside each of its readers.
                 values[tensor] = written_out(value) if tensor in self._shared else value
@@ -230,6 +232,7 @@ class Program:
         packed = pack_constants(node, computation, constants)
         read = node.inputs if packed is None else node.inputs[: computation.activations]
         operands = {**values, **{tensor: jnp.asarray(value) for tensor, value in constants.items() if tensor in read}}
+        operands |= wide_biases(node, computation, constants)
         samples = self.count_samples([values[tensor] for tensor in self.graph.inputs])
         return evaluate(node, computation, operands, packed, samples, self._sample_shapes)
 

@@ -65,7 +65,7 @@ class _Network:
                 continue
             for tensors, tensor in zip(found.values(), node.weights_and_bias, strict=True):
                 source = self._before(tensor, ("dequantize", "cast", "reshape", "transpose"))
-                if source in graph.constants and source not in seen and is_real(self.function.tensors[source]):
+                if source in graph.constants and source not in seen and self._can_train(source):
                     tensors[index] = source
                     seen.add(source)
         return found
@@ -84,6 +84,11 @@ class _Network:
             return real.astype(info.dtype)
         kind = "int4" if tensor in self.compiled.source.four_bit else info.dtype.name
         return _moved(original, real - self.initial(tensor), info, _LIMITS.get(kind, _LIMITS["int32"]))
+
+    def _can_train(self, tensor: int) -> bool:
+        """JAX holds an int16 layer's int64 bias as int32, so one that needs more bits stays as it is."""
+        info, value = self.function.tensors[tensor], self.compiled.source.constants[tensor]
+        return is_real(info) and (info.dtype != np.int64 or bool(np.abs(value).max() <= _LIMITS["int32"][1]))
 
     def _logits_of(self, output: int) -> int:
         last = self._writers.get(self._before(output, _RELABELLING))
@@ -105,7 +110,7 @@ def _moved(original: np.ndarray, change: Array, info: TensorInfo, limits: tuple[
     steps = quantization.quantize(change, Quantization(info.quant.scales, 0, info.quant.axis), np.dtype(np.int32))
     low, high = (limit - original.astype(np.int64) for limit in limits)
     down, up = low.clip(-(2**31), 0).astype(np.int32), high.clip(0, 2**31 - 1).astype(np.int32)
-    return (steps.clip(down, up) + original.astype(np.int32)).astype(info.dtype)
+    return (steps.clip(down, up) + original.astype(np.int32)).astype(jax.dtypes.canonicalize_dtype(info.dtype))
 
 
 @jax.tree_util.register_dataclass
@@ -130,7 +135,8 @@ class Trainable:
             for index in tensors:
                 is_finite = np.isfinite(getattr(self, role)[index]).all()
                 require(is_finite, f"{role}[{index}] must be finite, but training diverged; try a lower learning rate")
-        constants = {**compiled.source.constants, **jax.device_get(_stored(self))}
+        old = compiled.source.constants
+        constants = {**old, **{tensor: np.asarray(new, old[tensor].dtype) for tensor, new in _stored(self).items()}}
         return self._network.rebuild(compiled.with_graph(replace(compiled.source, constants=constants)))
 
     def __repr__(self) -> str:

@@ -161,13 +161,19 @@ def test_frozen_layers_are_no_leaves_and_cost_no_gradient():
         model.trainable(layers="softmax")
 
 
-@pytest.mark.parametrize("options", [{"activations": "int16"}, {"weights": "int4"}], ids=str)
-def test_other_widths_train_and_save(options, tmp_path):
+@pytest.mark.filterwarnings("error:Explicitly requested dtype")
+@pytest.mark.parametrize(
+    ("options", "offset", "trained_biases"),
+    [({"activations": "int16"}, 9, 1), ({"activations": "int16"}, 9999, 0), ({"weights": "int4"}, 99, 1)],
+    ids=["int16", "a bias beyond int32", "int4"],
+)
+def test_other_widths_train_and_save(options, offset, trained_biases, tmp_path):
     g, rng = acl.GraphBuilder(), np.random.default_rng(0)
     w, bias, x = (rng.standard_normal(shape, np.float32) for shape in ((6, 3), 3, (8, 6)))
-    float_model = acl.Model(g.build(g.fully_connected(g.input(acl.TensorInfo((1, 6), np.float32)), w, 99 * bias)))
+    float_model = acl.Model(g.build(g.fully_connected(g.input(acl.TensorInfo((1, 6), np.float32)), w, offset * bias)))
     model = acl.quantize_model(float_model, x, **options)
     x, params = model.inputs[0].quantize(x), model.trainable()
+    assert len(params.biases) == trained_biases
     np.testing.assert_array_equal(params.freeze()(x), model(x))
     params = jax.tree.map(lambda p, slope: p - 0.1 * slope, params, jax.grad(lambda p: p(x).sum())(params))
     assert params(x).sum() < model.outputs[0].dequantize(model(x)).sum()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 
@@ -122,6 +123,16 @@ def test_layers_and_dumps_show_all_64_bits_of_the_sums(tmp_path):
     write_dump(model, [x], tmp_path, "npy")
     np.testing.assert_array_equal(np.load(next(tmp_path.glob("*.acc.npy"))), sums, strict=True)
     assert acl.compare(model, x, against=tmp_path).ok
+
+
+def test_a_constant_bias_keeps_64_bits_beside_weights_that_are_an_input():
+    g, one = acl.GraphBuilder(), acl.Quantization(1.0)
+    x, w = g.input(acl.TensorInfo((1, 4), np.int16, quant=one)), g.input(acl.TensorInfo((4, 2), np.int8, quant=one))
+    bias = np.int64([2**33, 2**30 - 2**34])
+    model = acl.Model(g.build(g.fully_connected(x, w, bias, out_quant=acl.Quantization(2.0**20))))
+    given = np.zeros((1, 4), np.int16), np.ones((4, 2), np.int8)
+    for run in (model, jax.jit(model), lambda *inputs: model.layers(*inputs)[0].output):
+        np.testing.assert_array_equal(run(*given), [bias >> 20])
 
 
 @pytest.mark.parametrize("name", ["resnet8_16x8", "seanet_conv_16x8"])
