@@ -158,6 +158,14 @@ def test_every_winograd_tile(kernel):
     np.testing.assert_allclose(result, expected, **tolerance("winograd"))
 
 
+@pytest.mark.parametrize("kernel", [(3, 3), (5, 5)])
+def test_winograd_is_nearly_as_accurate_as_a_plain_sum(kernel):
+    """Summed in float32 one by one, these products are off by 3e-7 to 5e-7 of the result's size."""
+    operands, expected = Case((2, 24, 24, 32), (*kernel, 32, 16), padding="VALID").floats()
+    error = acl.conv2d(*operands, padding="VALID", method="winograd") - expected
+    assert np.linalg.norm(error) < 8e-7 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize(
     ("size", "dtype", "tiles", "points"), [(8, np.float32, 4, 36), (4, np.float32, 4, 16), (4, np.float16, 1, 36)]
 )
