@@ -129,3 +129,12 @@ def test_the_largest_products_do_not_saturate(target):
     for value, weight in ((127, -128), (-128, -128), (127, 127)):
         x, w = np.full((1, 1, 8, 64), value, np.int8), np.full((1, 1, 64, 16), weight, np.int8)
         assert (run(native(target, acl.conv2d, x, w), x, w, None) == 64 * value * weight).all()
+
+
+@pytest.mark.parametrize(("weight", "zero_point"), [(255, 0), (0, 255), (0, 129)])
+def test_weights_that_need_nine_bits_still_use_the_8_bit_instruction(target, weight, zero_point):
+    x = acl.Tensor(np.full((1, 1, 9, 63), 255, np.uint8), quant=acl.Quantization(1.0, 3))
+    w = acl.Tensor(np.full((1, 1, 63, 17), weight, np.uint8), quant=acl.Quantization(1.0, zero_point))
+    layer, isa = native(target, acl.conv2d, x, w), ISAS[target.isa]
+    assert (run(layer, x, w, None) == 63 * 252 * (weight - zero_point)).all()
+    assert isa.byte_dot in (None, layer.parts[0].dot)

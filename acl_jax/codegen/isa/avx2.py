@@ -22,11 +22,12 @@ class Avx2(Isa):
 
     def look_up(self, table: Value, indices: Value) -> Value:
         """`vpshufb` looks in 16 bytes, and gives 0 for an index from 128. Three more bits choose among its results."""
-        b = indices.builder
+        if self.vector_bytes == 64:
+            return _look_up_in_pairs(table, indices)
 
         def sixteen(start: int, index: Value) -> Value:
-            entries = b.load(table, np.uint8, 16, at=start).shuffle(np.arange(indices.lanes) % 16)
-            return b.intrinsic(f"x86.{_SHUFFLE_NAMES[self.vector_bytes]}", index, entries, index)
+            entries = table.builder.load(table, np.uint8, 16, at=start)
+            return _pick_bytes(entries.shuffle(np.arange(indices.lanes) % 16), index)
 
         def among(start: int, size: int) -> Value:
             if size == 16:
@@ -42,6 +43,26 @@ class Avx2(Isa):
     def narrow(self, a: Value, b: Value, dtype: np.dtype) -> Value:
         name = _PACK_NAMES[self.vector_bytes].format(_PACKS[dtype.name])
         return a.builder.intrinsic(f"x86.{name}", a.view(dtype), a, b)
+
+
+def _pick_bytes(entries: Value, index: Value) -> Value:
+    return index.builder.intrinsic(f"x86.{_SHUFFLE_NAMES[index.lanes]}", index, entries, index)
+
+
+def _look_up_in_pairs(table: Value, indices: Value) -> Value:
+    """AVX-512's `vpermi2w` looks in 64 pairs of bytes. It serves the even lanes and then the odd ones."""
+    b, lanes = indices.builder, np.arange(64)
+    quarters = [b.load(table, np.uint16, 32, at=start) for start in range(0, 256, 64)]
+    place_in_pair = indices & 1 | b.constant(list(lanes & 14), np.uint8, 64)
+
+    def entries(pair: Value) -> Value:
+        low, high = (
+            b.intrinsic("x86.avx512.vpermi2var.hi.512", pair, quarters[i], pair, quarters[i + 1]) for i in (0, 2)
+        )
+        return _pick_bytes((pair & 64).differs(0).choose(high, low).view(np.uint8), place_in_pair)
+
+    even, odd = (entries(indices.view(np.uint16) >> bits) for bits in (1, 9))
+    return even.shuffle(lanes + lanes % 2 * 64, odd)
 
 
 PAIRS = Dot.of(np.int16, np.int16, 2)

@@ -73,21 +73,22 @@ class Dense(Layer):
         isa, columns = self.isa, self.outputs // self.groups
         few_pixels = prod(self.geometry.output) < _FEW_PIXELS
         dots = max(count for count in range(1, _MOST_DOTS_A_STEP + 1) if self.run_steps % count == 0)
+        shifts = bool(self.weight_shift)
         if isa.is_small and self.dtype.kind != "f":
             # Four sums are all that fit in the general registers, beside the addresses and the operands.
-            rows = 2 if isa.lanes == 1 and not (few_pixels or self.weight_shift) else 1
+            rows = 2 if isa.lanes == 1 and not (few_pixels or shifts) else 1
             vectors = min(4 // rows // isa.lanes, columns)
-            width, shifts = min(columns, vectors * isa.lanes), bool(self.weight_shift)
+            width = min(columns, vectors * isa.lanes)
             return Gemm(isa, self.dot, self.dot.weight, rows, vectors, width, self.stage.code, False, dots, shifts)
 
         def tile_rows(vectors: int) -> int:
-            """Beside the sums, the registers hold the weights, the operands and, without a fused add, a product."""
-            spare = 1 + (self.dot.operand == np.int16)
-            return min((isa.registers - vectors - spare) // vectors, _MOST_TILE_ROWS)
+            """Beside the sums, the registers hold the weights, the operands and perhaps a product, or ones."""
+            spare = 1 + (self.dot.operand == np.int16 or shifts)
+            return min((isa.registers - vectors - spare) // (vectors + shifts), _MOST_TILE_ROWS)
 
         def cost(vectors: int) -> float:
             loads_a_product = 1 / vectors + 1 / tile_rows(vectors)
-            return -(-columns // (vectors * isa.lanes)) * vectors * (1 + loads_a_product / 3)
+            return -(-columns // (vectors * isa.lanes)) * (vectors + shifts) * (1 + loads_a_product / 3)
 
         vectors = min(range(1, 5 if isa.registers > 16 else 4), key=cost)
         # With so few pixels the time goes in fetching weights, so it pays to widen them as they are used.
@@ -98,7 +99,14 @@ class Dense(Layer):
             is_large and not (few_pixels or isa.is_small) and prod(self.geometry.output) <= _MOST_FETCH_BOUND_PIXELS
         )
         dots = dots if few_pixels and self.dtype.itemsize == 1 else 1  # A tile of one row is mostly its loop.
-        return Gemm(isa, self.dot, weight, tile_rows(vectors), vectors, width, self.stage.code, fetches_ahead, dots)
+        rows = tile_rows(vectors)
+        return Gemm(isa, self.dot, weight, rows, vectors, width, self.stage.code, fetches_ahead, dots, shifts)
+
+    @property
+    def weight_shift(self) -> int:
+        """Summing x as well costs a product only one more column, which is far less than widening the operands."""
+        has_bytes = self.isa.byte_dot and self.dtype.itemsize == 1
+        return self.weight_zero_point or 0 if has_bytes else super().weight_shift
 
     def small_dot(self, widest: Dot) -> Dot:
         """A short run would leave most of a long instruction to weights of zero."""
@@ -157,7 +165,8 @@ class Dense(Layer):
         # Weights that the cache can hold are fetched faster than another thread can be woken to help.
         fetching = weight_bytes / 16 if weight_bytes >= _LARGE_WEIGHTS_BYTES else 0
         tasks = plan.count_tasks(plan.samples * height * self.row_cycles + fetching)
-        pixel_parts = max(min(tasks, len(pixels) // _LEAST_PIXELS), 1)
+        is_narrow = len(self._split_blocks(tasks)) == 1  # Then the pixels are all that there is to divide.
+        pixel_parts = max(min(tasks, len(pixels) // (2 * self.gemm.tile_rows if is_narrow else _LEAST_PIXELS)), 1)
         while tasks % pixel_parts:
             pixel_parts -= 1
         block_parts = tasks // pixel_parts if pixel_parts < plan.threads else 1

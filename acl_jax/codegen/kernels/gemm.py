@@ -69,7 +69,7 @@ class Gemm(Microkernel):
                         for total, factor in zip(row_sums, factors, strict=True):
                             total.set(isa.pin(isa.dot(total.get(), operands, factor)))
                         if self.shifts_weights:
-                            x_sum.set(isa.total(x_sum.get(), operands))
+                            x_sum.set(isa.pin(isa.total(x_sum.get(), operands)))
                 if self.fetches_ahead:
                     b.prefetch(ahead.get())
                     ahead.add(pace)
