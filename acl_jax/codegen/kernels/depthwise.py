@@ -200,6 +200,8 @@ class Depthwise(Layer):
             patch = min(rows.kernel, dot.depth), max(divisors)
         isa = _fitting(self.isa, self.outputs / dot.depth)
         pixels = min(isa.registers // 2 // dot.depth, _MOST_PIXELS, columns.output)
+        if columns.output <= 2 * (pixels + 1) and not isa.is_small:  # Stepping back would do much of a short row twice.
+            pixels = columns.output if columns.output <= pixels + 1 else -(-columns.output // 2)
         return DepthwiseTile(
             isa, dot, self.dtype, patch, patch == self.geometry.kernel, columns.stride, columns.dilation, pixels,
             min(self.outputs, isa.lanes * dot.depth), self.stage.code, bool(self.weight_shift),
