@@ -107,8 +107,9 @@ ROUNDED = {
         ("float64", 4, None, Scaling.FLOAT64),
     ],
 )
-def test_each_output_stage_on_ties_and_extremes(target, rounding, largest, activation, scaling):
-    ratios = np.float32([largest, 0.25, 0.125, 2**-7, 0.0123, 0.3, 1e-7, 2**-31, 2**-32, 1e-12] * 2)
+@pytest.mark.parametrize("least", [0, 2**-15])
+def test_each_output_stage_on_ties_and_extremes(target, rounding, largest, activation, scaling, least):
+    ratios = np.float32([largest, 0.25, 0.125, 2**-7, 0.0123, 0.3, 1e-7, 2**-31, 2**-32, 1e-12] * 2).clip(least)
     bias = np.int32([0] * 10 + [-40, 2**31 - 200, -(2**31) + 200, 5000, -4000, 99, 2**30, 2**30, -(2**31) + 200, 7])
     x, unit = np.arange(-128, 128, dtype=np.int8)[:, None], acl.Quantization(1.0)
     w = acl.Tensor(np.ones((1, 20), np.int8), quant=acl.Quantization(ratios, axis=1))
@@ -123,6 +124,28 @@ def test_each_output_stage_on_ties_and_extremes(target, rounding, largest, activ
     steps = [[ROUNDED[rounding](int(v) + int(b), float(r)) for b, r in zip(bias, ratios, strict=True)] for v in x[:, 0]]
     expected = (np.array(steps, object) - 7).clip(-7 if activation else -128, 127).astype(np.int8)
     np.testing.assert_array_equal(run(layer, x, w, bias).reshape(256, 20), expected)
+
+
+@pytest.mark.parametrize("rounding", ["tflite", "tflite_single"])
+@pytest.mark.parametrize("zero_point", [-128, 0, 127])
+def test_sums_that_all_but_reach_the_next_step(target, rounding, zero_point):
+    """Of many ratios and steps, those whose threshold is nearest to a whole sum, where any rounding error shows."""
+    rng, x_scale, near = np.random.default_rng(0), np.float32(0.7331), []
+    for exponent in range(-15, -1):
+        scales = np.float32(rng.uniform(1.001, 1.999, 50_000) * 2.0**exponent / x_scale)
+        steps = rng.integers(-127, 128, scales.size) - zero_point
+        first_rounding = np.sign(steps - 0.5) * 2.0**exponent * (rounding == "tflite")
+        sums = (steps - 0.5 - first_rounding) / (np.float64(x_scale) * scales)
+        nearest = np.argsort(np.abs(sums - np.rint(sums)))[:8]
+        near += zip(scales[nearest], np.rint(sums[nearest]), strict=True)
+    scales, bias = np.float32([scale for scale, _ in near]), np.int32([total for _, total in near])
+    x = acl.Tensor(np.int8([-1, 0, 1]).reshape(3, 1, 1, 1), quant=acl.Quantization(x_scale))
+    w = acl.Tensor(np.ones((1, 1, 1, len(near)), np.int8), quant=acl.Quantization(scales, axis=3))
+    layer = native(target, acl.conv2d, x, w, bias, rounding=rounding, out_quant=acl.Quantization(1.0, zero_point))
+    assert layer.parts[0].stage.code.fits_floats
+    steps = [[ROUNDED[rounding](int(s) + v, float(x_scale) * float(r)) for r, s in near] for v in (-1, 0, 1)]
+    assert (np.subtract(steps[2], steps[0]) == 1).all()
+    np.testing.assert_array_equal(run(layer, x, w, bias).reshape(3, -1), np.add(steps, zero_point))
 
 
 def test_the_largest_products_do_not_saturate(target):

@@ -11,6 +11,7 @@ _PACKS = {"int16": "packssdw", "int8": "packsswb", "uint8": "packuswb"}
 _PACK_NAMES = {16: "sse2.{}.128", 32: "avx2.{}", 64: "avx512.{}.512"}
 _SHUFFLE_NAMES = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}
 _MULTIPLY_NAMES = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
+_ROUND_DOWN = 9  # With exceptions suppressed.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Avx2(Isa):
             return is_upper.choose(among(start + size // 2, size // 2), among(start, size // 2))
 
         return among(0, 128)
+
+    def floor_of_line(self, x: Value, high: Value, low: Value, nudge: Value, offset: Value) -> Value:
+        """Each step rounds down, and passes no multiple of u, or no threshold of the result, on its way."""
+        b, real, down = x.builder, x.astype(np.float32), x.builder.constant(_ROUND_DOWN, np.int32)
+        total = b.intrinsic("x86.avx512.vfmadd.ps.512", real, real, low, nudge, down)
+        total = b.intrinsic("x86.avx512.vfmadd.ps.512", real, real, high, total, down)
+        total = b.intrinsic("x86.avx512.add.ps.512", real, total, offset, down)
+        return b.intrinsic("x86.avx512.mask.cvtps2dq.512", x, total, x, b.constant(-1, np.int16), down)
 
     def pin(self, value: Value) -> Value:
         return value.builder.value(f'call {value.type} asm sideeffect "", "=v,0"({value})', value.dtype, value.lanes)

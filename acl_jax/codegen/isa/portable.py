@@ -52,6 +52,11 @@ class Isa:
         """The 32-bit sums in a vector."""
         return self.vector_bytes // 4
 
+    @property
+    def has_fast_floor(self) -> bool:
+        """Whether `floor_of_line` is quicker than 64-bit products. Only AVX-512 has instructions that round down."""
+        return self.vector_bytes == 64
+
     def twin(self, host: "Isa") -> "Isa":
         """The same vectors, tiles and packing from the portable instructions, so that `host` can run them."""
         return replace(Isa(**vars(self)), machine=host.machine, features=host.features, word=host.word)
@@ -71,6 +76,19 @@ class Isa:
     def high_multiply(self, x: Value, multiplier: Value, *, rounds: bool) -> Value:
         """x * multiplier / 2**31 for a multiplier that is not negative: the nearest with ties up, or else the floor."""
         return ((x.astype(np.int64) * multiplier.astype(np.int64) + 2**30 * rounds) >> 31).astype(np.int32)
+
+    def floor_of_line(self, x: Value, high: Value, low: Value, nudge: Value, offset: Value) -> Value:
+        """floor(x * (high + low) + nudge + offset), for int32 x and float32 others.
+
+        It need be exact only where |x| <= 2**23 and the result is below 2**9. `high` and `offset` are multiples of a
+        power of two u, `low` is below u, and `nudge` is 0 or 2**23 * u, of either sign.
+        """
+        x, high, low, nudge, offset = (value.astype(np.float64) for value in (x, high, low, nudge, offset))
+        coarse = x * high + offset
+        whole = coarse.astype(np.int32)
+        rest = coarse - whole.astype(np.float64) + (x * low + nudge)
+        carry = rest.astype(np.int32)
+        return whole + carry - (rest < carry.astype(np.float64)).astype(np.int32)
 
     def narrow(self, a: Value, b: Value, dtype: np.dtype) -> Value:
         """Two signed vectors as one, saturated to a type of half the size, in the order of `narrowed_order`."""

@@ -15,6 +15,7 @@ from acl_jax.quant.rounding import Arithmetic, OutputStage, _rounds_as_fixed_poi
 
 _BOUNDS_VECTORS = 3  # A table starts with the low bound, the high bound and the zero point.
 _BEYOND_ANY_CLAMP = 2**17
+_LEAST_RATIO_IN_FLOATS = 2**-15  # From here, any sum beyond 2**23 is clamped in an 8-bit result.
 
 
 class Scaling(Enum):
@@ -49,17 +50,23 @@ class StageCode:
     packed_for: Scaling | None = None  # Whose order of channels the weights have, if another stage shares them.
     rounds_twice: bool = False
     spans_its_type: bool = False  # Whether the clamp is no more than saturation.
+    fits_floats: bool = False  # Whether `Isa.floor_of_line` is exact for every sum that escapes the clamp.
+
+    def is_in_floats(self, isa: Isa) -> bool:
+        return self.fits_floats and isa.has_fast_floor
 
     def entry_vectors(self, isa: Isa) -> int:
         """Of constants, for each vector of channels."""
+        if self.is_in_floats(isa):
+            return 3
         return 2 if isa.is_small and self.scaling in _HIGH_WORD_SCALINGS else _ENTRY_VECTORS[self.scaling]
 
     def entries(self, isa: Isa, table: Value, first_vector: Value) -> Value:
         """The address of the constants for this vector of channels, and those after it."""
         return table + (first_vector * self.entry_vectors(isa) + _BOUNDS_VECTORS) * isa.vector_bytes
 
-    def scale(self, b: Builder, isa: Isa, sums: Value, entries: Value, vector: int) -> Value:
-        """Steps from the zero point. They are not clamped yet, and any that is far out of range may saturate."""
+    def scale(self, b: Builder, isa: Isa, sums: Value, table: Value, entries: Value, vector: int) -> Value:
+        """Steps from the zero point, which only the form in floats has added. Any far out of range may saturate."""
 
         def constant(index: int, dtype: type, lanes: int = isa.lanes) -> Value:
             at = (vector * self.entry_vectors(isa) + index) * isa.vector_bytes
@@ -68,6 +75,13 @@ class StageCode:
         match self.scaling:
             case Scaling.NONE:
                 return sums
+            case Scaling.FIXED | Scaling.FIXED_SIGNED if self.is_in_floats(isa):
+                high, low, nudge = (constant(index, np.float32) for index in range(3))
+                if self.scaling is Scaling.FIXED_SIGNED:
+                    nudge = (nudge.view(np.int32) | sums & -(2**31)).view(np.float32)
+                return isa.floor_of_line(
+                    sums, high, low, nudge, b.load(table, np.float32, isa.lanes, at=2 * isa.vector_bytes)
+                )
             case Scaling.FIXED | Scaling.FIXED_SIGNED:
                 # Vector units multiply the low halves of 64-bit lanes: first the even sums, then the odd ones.
                 halves = []
@@ -97,7 +111,7 @@ class StageCode:
 
     def lane_order(self, isa: Isa) -> np.ndarray:
         """Which lane of the sums each lane of `scale`'s result comes from."""
-        if self.scaling in _HIGH_WORD_SCALINGS and not isa.is_small:
+        if self.scaling in _HIGH_WORD_SCALINGS and not (isa.is_small or self.is_in_floats(isa)):
             picked = _high_words(isa.lanes)
             return picked % isa.lanes - 1 + picked // isa.lanes
         return np.arange(isa.lanes)
@@ -140,13 +154,14 @@ class StageCode:
 
         for first in range(0, len(pending), group):
             members = pending[first : first + group]
-            values = [self.scale(b, isa, sums[row][vector], entries, vector) for row, vector in members]
+            values = [self.scale(b, isa, sums[row][vector], table, entries, vector) for row, vector in members]
             # Each lane's place in the tile. Narrowing shuffles the lanes, and one shuffle at the end sorts them.
             places = [row * block + channels[vector][self.lane_order(isa)] for row, vector in members]
             values += values[-1:] * (group - len(members))
             places += [np.full(isa.lanes, len(sums) * block)] * (group - len(members))
             if group > 1:
                 values, places = _narrowed(isa, values, places, np.dtype(np.int16))
+            if group > 1 and not self.is_in_floats(isa):
                 values = [b.generic("sadd.sat", value, bound(2, value)) for value in values]
             if group > 2:
                 values, places = _narrowed(isa, values, places, self.dtype)
@@ -186,7 +201,7 @@ class StageCode:
                     product = product + (value >> 31) if self.scaling is Scaling.FIXED_SIGNED else product
                     value = b.generic("sadd.sat", product >> bits, zero_point) >> 1  # The added 1 rounds.
                 elif self.scaling is not Scaling.NONE:
-                    value = self.scale(b, isa, value, entries, vector) + (zero_point >> 1)
+                    value = self.scale(b, isa, value, table, entries, vector) + (zero_point >> 1)
                 is_float = self.dtype.kind == "f"
                 value = value.clip(low, high) if is_float else b.generic("smin", b.generic("smax", value, low), high)
                 b.store(
@@ -280,7 +295,9 @@ class Stage:
         scaling = Scaling.FIXED_WIDE if shift.max() >= 0 else Scaling.FIXED_SIGNED if is_signed else Scaling.FIXED
         factors = multiplier, (1 << bits >> 1) + first_half, 2 * first_half, bits
         spans_its_type = dtype.itemsize < 4 and tuple(clamp) == (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        code = StageCode(scaling, dtype, rounds_twice=twice, spans_its_type=spans_its_type)
+        is_large_enough = (multiplier == 0) | (multiplier * 2.0**-bits >= _LEAST_RATIO_IN_FLOATS)
+        fits_floats = dtype.itemsize == 1 and scaling in _HIGH_WORD_SCALINGS and bool(is_large_enough.all())
+        code = StageCode(scaling, dtype, rounds_twice=twice, spans_its_type=spans_its_type, fits_floats=fits_floats)
         return cls(code, clamp, zero_point, factors)
 
     def stored_as(self, dtype: np.dtype) -> Self:
@@ -301,25 +318,29 @@ class Stage:
             match self.code.scaling:
                 case Scaling.FIXED | Scaling.FIXED_SIGNED if isa.is_small:
                     factors = [factors[0].astype(np.int32), (factors[3] - 32).astype(np.int32)]
+                case Scaling.FIXED | Scaling.FIXED_SIGNED if self.code.is_in_floats(isa):
+                    multiplier, _, if_negative, bits = factors
+                    parts = multiplier & -128, multiplier & 127, if_negative // 2
+                    factors = [(part * 2.0**-bits).astype(np.float32) for part in parts]
                 case Scaling.FIXED | Scaling.FIXED_SIGNED:
                     multiplier, nudge, _, bits = factors
                     shift = (bits - 32).astype(np.int32)[:, self.code.lane_order(isa)]
                     factors = [multiplier[:, ::2], nudge[:, ::2], multiplier[:, 1::2], nudge[:, 1::2], shift]
                 case Scaling.FLOAT32:
                     factors = [factors[0].astype(np.float32)]
-            dtypes: tuple[np.dtype, ...] = self.code.dtype, self.code.dtype, np.dtype(np.int16)
-            if isa.is_small:
-                dtypes = (np.dtype(np.float32 if self.code.dtype.kind == "f" else np.int32),) * 3
-            values = zip(
-                (*self.clamp, 2 * self.zero_point + 1 if isa.is_small else self.zero_point), dtypes, strict=True
-            )
-            bounds = [
-                np.full(isa.vector_bytes // dtype.itemsize, value, dtype).view(np.uint8) for value, dtype in values
-            ]
+            bounds = [np.full(isa.vector_bytes // value.itemsize, value).view(np.uint8) for value in self._bounds(isa)]
         entries = (
             [np.hstack([np.array(factor, order="C").view(np.uint8) for factor in factors]).ravel()] if factors else []
         )
         return np.concatenate(bounds + entries)
+
+    def _bounds(self, isa: Isa) -> list[np.generic]:
+        """The clamp and the zero point, as the code reads them."""
+        if isa.is_small:
+            kind = np.float32 if self.code.dtype.kind == "f" else np.int32
+            return list(np.array([*self.clamp, 2 * self.zero_point + 1]).astype(kind))
+        zero_point = np.float32(self.zero_point + 0.5) if self.code.is_in_floats(isa) else np.int16(self.zero_point)
+        return [*np.array(self.clamp).astype(self.code.dtype), zero_point]
 
 
 def operand_shift(stored: np.dtype, operand: np.dtype) -> int:
