@@ -21,6 +21,15 @@ class Avx2(Isa):
             return super().dot(sums, x, w)
         return sums + sums.builder.intrinsic(f"x86.{_MULTIPLY_NAMES[self.vector_bytes]}", sums, x, w)
 
+    def load_first(self, address: Value, dtype: np.dtype, count: int, lanes: int, at: Value) -> Value:
+        """With AVX-512 it is one load under a mask, where LLVM would piece it together."""
+        if count.bit_count() == 1 or "avx512bw" not in self.features:
+            return super().load_first(address, dtype, count, lanes, at)
+        b = address.builder
+        mask, zeros = b.constant([lane < count for lane in range(lanes)], np.bool_, lanes), b.constant(0, dtype, lanes)
+        name = f"@llvm.masked.load.v{lanes}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}.p0"
+        return b.value(f"call {zeros.type} {name}({b.pointer(address, at)}, i32 1, {mask}, {zeros})", dtype, lanes)
+
     def look_up(self, table: Value, indices: Value) -> Value:
         """`vpshufb` looks in 16 bytes, and gives 0 for an index from 128. Three more bits choose among its results."""
         if self.vector_bytes == 64:

@@ -96,6 +96,10 @@ class Isa:
         a, b = (vector.clip(limits.min, limits.max).astype(dtype) for vector in (a, b))
         return a.shuffle(narrowed_order(a.lanes, 2 * dtype.itemsize), b)
 
+    def load_first(self, address: Value, dtype: np.dtype, count: int, lanes: int, at: Value) -> Value:
+        """A vector of `count` elements and then zeros. The memory after those elements is not touched."""
+        return address.builder.load(address, dtype, count, at=at).resized(lanes)
+
     def look_up(self, table: Value, indices: Value) -> Value:
         """For a vector of uint8 `indices`, those of the 256 bytes at the address `table`."""
         b, found = indices.builder, indices

@@ -155,7 +155,7 @@ class DepthwiseTile(Microkernel):
             if row >= self.patch[0] or column not in places:
                 return b.constant(0, dot.operand, self.block)
             source = b.load(sources, at=row * self.table_row_bytes + b.word.itemsize * places[column])
-            return as_operand(b.load(source, self.dtype, self.width, at=offset), dot.operand).resized(self.block)
+            return as_operand(self.isa.load_first(source, self.dtype, self.width, self.block, offset), dot.operand)
 
         def factors(group: int, vector: int) -> Value:
             at = (group * dot.depth + vector) * self.block * dot.weight.itemsize
