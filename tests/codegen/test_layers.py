@@ -52,6 +52,15 @@ def test_a_product_at_the_edges_of_its_tile(target, kind):
     check(target, Case((2, 1, 1, 5), (1, 1, 5, max(ISAS[target.isa].lanes - 1, 1))), kind)
 
 
+@pytest.mark.parametrize("kind", ["int8", "uint8"])
+def test_a_narrow_product_with_two_lanes_for_each_column(kind, monkeypatch):
+    target = target_for("avx512vnni", monkeypatch)
+    for columns, depth in ((1, 127), (8, 128), (9, 129), (16, 136), (17, 135), (24, 128)):
+        for kernel, pixels in ((1, 1), (1, 9), (3, 7)):
+            case = Case((1, 1, pixels, depth), (kernel, kernel, depth, columns), padding="SAME")
+            assert check(target, case, kind).gemm.lanes_a_column == 2
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_depthwise_layer_at_the_edges_of_its_tile(target, kind):
     def case(width, channels):
@@ -160,4 +169,4 @@ def test_weights_that_need_nine_bits_still_use_the_8_bit_instruction(target, wei
     w = acl.Tensor(np.full((1, 1, 63, 17), weight, np.uint8), quant=acl.Quantization(1.0, zero_point))
     layer, isa = native(target, acl.conv2d, x, w), ISAS[target.isa]
     assert (run(layer, x, w, None) == 63 * 252 * (weight - zero_point)).all()
-    assert isa.byte_dot in (None, layer.parts[0].dot)
+    assert layer.parts[0].dot.operand == (isa.byte_dot or isa.word_dot).operand

@@ -5,7 +5,7 @@ stride, the dilation and the groups. An image that needs padding, or another typ
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
@@ -33,6 +33,7 @@ _CHUNK_BYTES = 16 * 1024  # Of the pixels that meet each block of weights in tur
 _LEAST_PIXELS = 64  # That should use each weight after it has been fetched.
 _MOST_TILE_ROWS = 8  # Each needs a general register for its address.
 _FEW_PIXELS = 4
+_BROADCAST_CYCLES, _JOINING_CYCLES = 1.4, 3.5  # Measured on a Zen 4, where a multiply-add of 512 bits takes 1.
 _MOST_DOTS_A_STEP = 4
 _LARGE_WEIGHTS_BYTES, _MOST_FETCH_BOUND_PIXELS = 2**18, 800
 
@@ -81,10 +82,10 @@ class Dense(Layer):
             width = min(columns, vectors * isa.lanes)
             return Gemm(isa, self.dot, self.dot.weight, rows, vectors, width, self.stage.code, False, dots, shifts)
 
-        def tile_rows(vectors: int) -> int:
+        def tile_rows(sums: int) -> int:
             """Beside the sums, the registers hold the weights, the operands and perhaps a product, or ones."""
             spare = 1 + (self.dot.operand == np.int16 or shifts)
-            return min((isa.registers - vectors - spare) // (vectors + shifts), _MOST_TILE_ROWS)
+            return min((isa.registers - sums - spare) // (sums + shifts), _MOST_TILE_ROWS)
 
         def cost(vectors: int) -> float:
             loads_a_product = 1 / vectors + 1 / tile_rows(vectors)
@@ -99,8 +100,8 @@ class Dense(Layer):
             is_large and not (few_pixels or isa.is_small) and prod(self.geometry.output) <= _MOST_FETCH_BOUND_PIXELS
         )
         dots = dots if few_pixels and self.dtype.itemsize == 1 else 1  # A tile of one row is mostly its loop.
-        rows = tile_rows(vectors)
-        return Gemm(isa, self.dot, weight, rows, vectors, width, self.stage.code, fetches_ahead, dots, shifts)
+        gemm = Gemm(isa, self.dot, weight, 1, vectors, width, self.stage.code, fetches_ahead, dots, shifts)
+        return replace(gemm, tile_rows=tile_rows(gemm.registers_a_row))
 
     @property
     def weight_shift(self) -> int:
@@ -108,9 +109,20 @@ class Dense(Layer):
         has_bytes = self.isa.byte_dot and self.dtype.itemsize == 1
         return self.weight_zero_point or 0 if has_bytes else super().weight_shift
 
-    def small_dot(self, widest: Dot) -> Dot:
-        """A short run would leave most of a long instruction to weights of zero."""
-        return widest._replace(depth=min(widest.depth, max(1 << (self.run - 1).bit_length(), 4)))
+    def fitted_dot(self, dot: Dot) -> Dot:
+        if self.isa.is_small:  # A short run would leave most of a long instruction to weights of zero.
+            return dot._replace(depth=min(dot.depth, max(1 << (self.run - 1).bit_length(), 4)))
+        columns, lanes = self.outputs // self.groups, self.isa.lanes
+        if dot.depth < 4 or lanes < 16 or 2 * columns > 3 * lanes:
+            return dot
+
+        def cycles(lanes_a_column: int) -> float:
+            """Of a pixel. Two lanes for each column fill a long vector better, but must be added in the end."""
+            steps = self._runs * -(-self.run // (dot.depth * lanes_a_column))
+            step = max(-(-columns * lanes_a_column // lanes) + bool(self.weight_shift), _BROADCAST_CYCLES)
+            return steps * step + _JOINING_CYCLES * (lanes_a_column - 1) * -(-columns // lanes)
+
+        return dot._replace(depth=dot.depth * min(1, 2, key=cycles))
 
     @cached_property
     def run(self) -> int:
@@ -127,13 +139,17 @@ class Dense(Layer):
 
     @cached_property
     def steps(self) -> int:
-        return prod(self.geometry.kernel) * self.inputs // self.groups // self.run * self.run_steps
+        return self._runs * self.run_steps
+
+    @property
+    def _runs(self) -> int:
+        return prod(self.geometry.kernel) * self.inputs // self.groups // self.run
 
     @cached_property
     def slots(self) -> np.ndarray:
         """[groups, blocks, columns of a block]: the output channel in each."""
         columns = self.outputs // self.groups
-        channels = self.stage.code.best_channels(self.isa, self.gemm.vectors).ravel()
+        channels = self.gemm.channels.ravel()
         firsts = columns * np.arange(self.groups, dtype=np.int32)
         return block_slots(columns, channels.size)[:, channels] + firsts[:, None, None]
 

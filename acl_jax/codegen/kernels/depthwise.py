@@ -207,9 +207,9 @@ class Depthwise(Layer):
             min(self.outputs, isa.lanes * dot.depth), self.stage.code, bool(self.weight_shift),
         )  # fmt: skip
 
-    def small_dot(self, widest: Dot) -> Dot:
-        """A tap at a time, of the values as they are stored, since loads can widen them."""
-        return Dot(self.dtype, widest.weight, 1)
+    def fitted_dot(self, dot: Dot) -> Dot:
+        """A microcontroller takes a tap at a time, of the values as they are stored, since its loads can widen them."""
+        return Dot(self.dtype, dot.weight, 1) if self.isa.is_small else dot
 
     @cached_property
     def patches(self) -> Pair:

@@ -37,8 +37,20 @@ class Gemm(Microkernel):
         return 1 if self.isa.is_small and self.dot.sum.kind == "i" else self.isa.lanes
 
     @property
+    def lanes_a_column(self) -> int:
+        """With a `dot` of twice the instruction's depth, neighbouring lanes each sum half of a column's products."""
+        return 2 if self.dot.depth == 8 and not self.isa.is_small else 1
+
+    @property
     def registers_a_row(self) -> int:
-        return self.vectors * self.isa.lanes // self.sum_lanes
+        columns = self.vectors * self.isa.lanes if self.lanes_a_column == 1 else self.width
+        return -(-columns * self.lanes_a_column // self.sum_lanes)
+
+    @property
+    def channels(self) -> np.ndarray:
+        """[vectors, lanes]: the order of a block's columns."""
+        best = self.stage.best_channels(self.isa, self.vectors)
+        return best if self.lanes_a_column == 1 else np.sort(best, axis=None).reshape(best.shape)
 
     @property
     def step_bytes(self) -> int:
@@ -84,6 +96,10 @@ class Gemm(Microkernel):
         def multiply(own_w: Value, own_bias: Value, row: Value, height: int) -> Tile:
             places = [4 * lanes * register for register in range(self.registers_a_row)]
             sources = [x + b.load(row_offsets + row * word, at=word * r) for r in range(height)]
+            if self.lanes_a_column == 2:
+                halves = add_steps([zero] * len(places), sources, own_w, step_offsets + steps * word, steps)
+                starts = [b.load(own_bias, dot.sum, lanes, at=at) for at in places[: self.vectors]]
+                return [list(map(_joined_halves, starts, sums[::2], [*sums[1::2], zero])) for sums in halves]
             if not self.stage.wide_sums:
                 starts = [b.load(own_bias, dot.sum, lanes, at=at) for at in places]
                 return add_steps(starts, sources, own_w, step_offsets + steps * word, steps)
@@ -110,13 +126,16 @@ class Gemm(Microkernel):
                     self.stage.store(
                         b, isa, [*map(self._in_vectors, sums)], table=table, entries=entries, width=self.width,
                         rows=[corner + out_stride * r for r in range(height)],
-                        channels=self.stage.best_channels(isa, self.vectors),
+                        channels=self.channels,
                     )  # fmt: skip
                     row.add(height)
 
     def _factors(self, b: Builder, weights: Value, part: int) -> list[Value]:
-        lanes, count = self.sum_lanes * self.dot.depth, self.registers_a_row
-        places = ((part * count + register) * lanes * self.weight.itemsize for register in range(count))
+        lanes, first = (
+            self.sum_lanes * self.dot.depth // self.lanes_a_column,
+            part * self.step_bytes // self.dots_a_step,
+        )
+        places = (first + register * lanes * self.weight.itemsize for register in range(self.registers_a_row))
         return [self._load(b, weights, self.weight, lanes, at, aligned=True).astype(self.dot.weight) for at in places]
 
     def _operands(self, b: Builder, source: Value, offset: Value, part: int) -> Value:
@@ -125,7 +144,8 @@ class Gemm(Microkernel):
         if self.sum_lanes == 1:
             return self._load(b, source + offset, operand, depth, part * depth * operand.itemsize)
         at = offset + part * depth * operand.itemsize if part else offset
-        return b.load(source, operand if depth == 1 else np.int32, at=at).splat(self.sum_lanes).view(operand)
+        together = b.load(source, operand if depth == 1 else f"i{depth * operand.itemsize}", at=at)
+        return together.splat(self.sum_lanes // self.lanes_a_column).view(operand)
 
     def _load(self, b: Builder, address: Value, dtype: np.dtype, lanes: int, at: int, aligned: bool = False) -> Value:
         """With no vector registers, LLVM would load each byte alone."""
@@ -137,3 +157,8 @@ class Gemm(Microkernel):
         while len(sums) > self.vectors:
             sums = list(map(Value.joined, sums[::2], sums[1::2]))
         return sums
+
+
+def _joined_halves(bias: Value, first: Value, second: Value) -> Value:
+    even, odd = (first.shuffle(range(start, 2 * first.lanes, 2), second) for start in range(2))
+    return bias + even + odd

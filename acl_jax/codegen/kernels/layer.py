@@ -48,13 +48,11 @@ class Layer(ABC):
             return FLOAT_DOT
         has_bytes = self.has_byte_weights or bool(self.weight_shift)
         dot = self.isa.byte_dot if self.isa.byte_dot and has_bytes and self.dtype.itemsize == 1 else self.isa.word_dot
-        return (
-            self.small_dot(dot._replace(weight=np.dtype(np.int8)) if has_bytes else dot) if self.isa.is_small else dot
-        )
+        return self.fitted_dot(dot._replace(weight=np.dtype(np.int8)) if has_bytes and self.isa.is_small else dot)
 
     @abstractmethod
-    def small_dot(self, widest: Dot) -> Dot:
-        """The multiply-add that suits this layer on a microcontroller, which has them in several sizes."""
+    def fitted_dot(self, dot: Dot) -> Dot:
+        """The form of the instruction set's multiply-add that suits this layer."""
 
     @property
     def weight_shift(self) -> int:
@@ -85,7 +83,7 @@ class Layer(ABC):
     @property
     def row_cycles(self) -> float:
         """A rough cost of a row of the output, for dividing work."""
-        depth = prod(self.geometry.kernel) * self.inputs / self.groups / self.dot.depth
+        depth = prod(self.geometry.kernel) * self.inputs / self.groups / min(self.dot.depth, 4)
         return self.geometry.output[1] * self.outputs / self.isa.lanes * (depth / 2 + 3)
 
     def feeds(self, other: "Layer") -> bool:
