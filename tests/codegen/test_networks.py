@@ -6,6 +6,7 @@ import pytest
 
 import acl_jax as acl
 from acl_jax import codegen
+from acl_jax.codegen.host import host_target
 from acl_jax.codegen.isa import ISAS
 from acl_jax.codegen.schedule import Planner
 from acl_jax.model.program import Program
@@ -92,3 +93,11 @@ def test_a_layer_that_flattens_an_image_is_not_run_in_its_bands(depth, monkeypat
     image = net.depthwise(net.conv(net.x, 1, 8))
     graph = net.g.build(net.g.fully_connected(image, net.weights(depth, 4), **net.ending()))
     check(graph, target_for("portable", monkeypatch), tmp_path)
+
+
+@pytest.mark.parametrize("after", [None, "relu", "relu6", "tanh", "hard_swish", acl.Activation("leaky_relu", 0.2)])
+def test_a_float_swish_keeps_the_activation_after_it(after, tmp_path):
+    net = Network(np.float32, (3, 5, 7))
+    x = net.conv(net.x, 1, 9)
+    y = net.g.mul(x, net.g.activation(x, "logistic"))
+    check(net.g.build(net.g.activation(y, after) if after else y), host_target(), tmp_path)

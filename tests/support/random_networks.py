@@ -106,7 +106,8 @@ def random_network(rng):
     steps += [g.enlarging, g.pooling, g.activating, g.residual, g.residual, g.exciting, g.joining, g.flattening]
     for _ in range(rng.integers(2, 9)):
         with suppress(acl.ValidationError):  # A window may not fit.
-            is_small = values[-1].info.size < 2000
+            size, channels = values[-1].info.size, values[-1].info.shape[3]
+            is_small = size < min(2000, 512 * channels)  # LiteRT aborts on a flat SOFTMAX of 512.
             values.append(g.pick(*steps, *[g.attending] * is_small)(values[-1]))
     return acl.Model(g.build(*dict.fromkeys([values[-1], g.pick(values[-1], *values[1:])])))
 

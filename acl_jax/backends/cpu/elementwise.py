@@ -126,7 +126,8 @@ def _gated(site: Site, gate: Node) -> Describe | None:
     if not (gate.op.elementwise and len(gate.inputs) == 1 and {*operands} == {*gate.inputs, *gate.outputs}):
         return None
     if site.x.dtype == np.float32:
-        is_swish = site.node.kind == "mul" and gate.kind == "activation" and site.bounds() == site.limits
+        is_plain = as_activation(site.option("activation")).bounds == UNBOUNDED
+        is_swish = site.node.kind == "mul" and is_plain and gate.kind == "activation"
         is_swish = is_swish and as_activation(gate.options["function"]) == Activation("logistic")
         return formula("swish", [1, *site.limits]) if is_swish else None
 
