@@ -159,6 +159,16 @@ def test_every_option_gives_a_file_that_litert_runs_with_our_bits(options, ends,
     assert bool(acl.load(tmp_path / "m.tflite").compiled.source.four_bit) == ("weights" in options)
 
 
+@pytest.mark.parametrize("activations", ["int8", "int16"])
+def test_a_prelu_gets_the_int8_slope_that_litert_needs(activations, tmp_path):
+    g = acl.GraphBuilder()
+    x = g.input(acl.TensorInfo((1, 8, 8, 3), np.float32))
+    float_model = acl.Model(g.build(*(g.prelu(x, np.float32(slope)) for slope in ([0.25, -0.1, 0.6], 0.2))))
+    options = {"activations": activations, "tolerance": 0.02}  # The input, the slope and the output each round.
+    model = quantized_and_checked(float_model, [images(32, 0)], tmp_path / "m.tflite", **options)
+    assert kinds(model) == ["prelu", "prelu"]
+
+
 def test_kept_layers_take_their_activation_with_them():
     model = acl.quantize_model(lopsided(), [images(8, 0)], keep_float="inner")
     types = {node.name: model.graph.tensors[node.outputs[0]].dtype for node in model.graph.nodes if node.op.weighted}
