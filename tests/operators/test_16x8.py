@@ -107,10 +107,13 @@ def test_built_graphs_are_saved_for_litert(tmp_path):
     others = [m.activation(x, name, out_quant=acl.Quantization(2**-15)) for name in ("logistic", "tanh", "hard_swish")]
     others += [m.softmax(x), m.add(x, m.x(1, 500, scale=2**-2), out_quant=coarse), m.exp(x, out_quant=coarse)]
     others += [m.quantize(x, np.int8, out_quant=acl.Quantization(0.1, 3)), m.dequantize(x), m.mean(x, 1)]
+    image = m.x(1, 4, 6, 8, scale=2**-3)
+    others += [m.argmax(x, 1), m.argmin(x, 1), m.depth_to_space(image, 2), m.dequantize(m.space_to_depth(image, 2))]
     model = acl.Model(m.build(*layers, *others))
-    acl.save(model, tmp_path / "built.tflite")
-    for ours, theirs in zip(model(*m.values), LiteRT(tmp_path / "built.tflite")(*m.values), strict=True):
+    acl.save(model, path := tmp_path / "built.tflite")
+    for ours, again, theirs in zip(model(*m.values), acl.load(path)(*m.values), LiteRT(path)(*m.values), strict=True):
         assert_matches(ours, theirs)
+        assert_matches(again, theirs)
 
 
 def test_layers_and_dumps_show_all_64_bits_of_the_sums(tmp_path):

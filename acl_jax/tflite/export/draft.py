@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from acl_jax.core.errors import require
 from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
-from acl_jax.tflite.export.litert import ONLY_SIGNED, check_operands
+from acl_jax.tflite.export.litert import INT16_AS_FLOATS, ONLY_SIGNED, check_operands
 from acl_jax.tflite.export.versions import version
 from acl_jax.tflite.records import DTYPES, ModelRecord, OperatorRecord, QuantizationRecord, TensorRecord
 from acl_jax.tflite.schema import OPTIONS_TABLES
@@ -54,6 +54,11 @@ class Draft:
             if output.dtype != np.uint8:
                 return self.emit(code, signed, output, **options)
             return self.retyped(self.emit(code, signed, with_type(output, int8), **options), output.dtype)
+        if code in INT16_AS_FLOATS and (x := inputs[0]) and x.info.dtype == np.int16:
+            floats = [self.emit("CAST", [x], TensorInfo(x.info.shape, np.float32)), *inputs[1:]]
+            if output.dtype != np.int16:
+                return self.emit(code, floats, output, **options)
+            return self.emit("CAST", [self.emit(code, floats, TensorInfo(output.shape, np.float32), **options)], output)
         return self.emit_many(code, inputs, [output], **options)[0]
 
     def emit_many(

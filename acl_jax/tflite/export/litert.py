@@ -10,12 +10,13 @@ from acl_jax.kernels.rescale import ADD_HEADROOM_BITS
 
 # These have no uint8 kernel, but give the same real values in int8.
 ONLY_SIGNED = ("BATCH_MATMUL", "REDUCE_PROD", "SQUARED_DIFFERENCE")
+# These have no int16 kernel, but only move or compare stored values, which float32 holds exactly.
+INT16_AS_FLOATS = ("ARG_MAX", "ARG_MIN", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
 
 _ORDERINGS = ("GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", *_ORDERINGS)
 _MISSING_TYPES = {
     "bool": ("DEPTH_TO_SPACE", "PACK", "REDUCE_MAX", "REDUCE_MIN", "SPACE_TO_DEPTH", "SPLIT_V", *_ORDERINGS),
-    "int16": ("ARG_MAX", "ARG_MIN", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"),
     "int64": ("ABS", "ARG_MAX", "ARG_MIN", "DIV", "FLOOR_DIV", "POW", "SQUARED_DIFFERENCE", "UNPACK"),
     "uint8": ("FLOOR_DIV",),
 }
