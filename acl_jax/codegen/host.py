@@ -104,9 +104,11 @@ def write_check(b: Builder, isa: Isa, name: str) -> None:
         else:
             for wide, narrow in ((np.int32, np.int16), (np.int16, np.int8), (np.int16, np.uint8)):
                 results.append([table.narrow(x.view(wide), w.view(wide), np.dtype(narrow)) for table in (isa, twin)])
+            part = np.dtype(np.uint8), isa.vector_bytes - 3, isa.vector_bytes, b.integer(1)
+            results.append([table.load_first(first, *part) for table in (isa, twin)])
         if isa.has_fast_floor:
             parts = w & 2**31 - 128, w & 127, w.like(2**30)
-            high, low, nudge = (part.astype(np.float32) * 2.0**-39 for part in parts)
+            high, low, nudge = (each.astype(np.float32) * 2.0**-39 for each in parts)
             results.append([table.floor_of_line(x >> 15, high, low, nudge, high.like(0.5)) for table in (isa, twin)])
         results.append([table.look_up(scrambled, x.view(np.uint8)) for table in (isa, twin)])
         for own, portable in results:

@@ -44,17 +44,12 @@ def as_function(graph: Graph, context: Context) -> Callable[..., tuple[jax.Array
 
     def run(*inputs: Array) -> tuple[jax.Array, ...]:
         values: dict[int, Array] = dict(zip(graph.inputs, inputs, strict=True))
-
-        def value(tensor: int) -> jax.Array:
-            return jnp.asarray(values[tensor] if tensor in values else graph.constants[tensor])
-
         for node in graph.nodes:
             computation = computation_of(node, graph, context.rounding, context.target)
-            packed = pack_constants(node, computation, graph.constants)
-            read = node.inputs if packed is None else node.inputs[: computation.activations]
-            operands = {t: value(t) for t in read if t is not None} | wide_biases(node, computation, graph.constants)
+            packed, operands = constant_operands(node, computation, graph.constants)
+            operands |= {tensor: jnp.asarray(values[tensor]) for tensor in values.keys() & node.inputs}
             values |= evaluate(node, computation, operands, packed)
-        return tuple(map(value, graph.outputs))
+        return tuple(jnp.asarray(values[t] if t in values else graph.constants[t]) for t in graph.outputs)
 
     return run
 
@@ -65,6 +60,16 @@ def pack_constants(node: Node, computation: Computation, constants: Mapping[int,
     if not computation.pack or not all(tensor is None or tensor in constants for tensor in parameters):
         return None
     return computation.pack(*(None if tensor is None else constants[tensor] for tensor in parameters))
+
+
+def constant_operands(
+    node: Node, computation: Computation, constants: Mapping[int, np.ndarray]
+) -> tuple[object, dict[int, Array]]:
+    """(a node's packed weights, the other constants that it reads), as `evaluate` takes them."""
+    packed = pack_constants(node, computation, constants)
+    read = node.inputs if packed is None else node.inputs[: computation.activations]
+    arrays = {tensor: jnp.asarray(constants[tensor]) for tensor in constants.keys() & read}
+    return packed, {**arrays, **wide_biases(node, computation, constants)}
 
 
 def wide_biases(node: Node, computation: Computation, constants: Mapping[int, np.ndarray]) -> dict[int, Array]:

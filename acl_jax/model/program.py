@@ -16,7 +16,7 @@ from acl_jax.core.layout import joined_shape
 from acl_jax.core.primitives import by_platform
 from acl_jax.core.target import Target
 from acl_jax.core.tensor import Array
-from acl_jax.graph.evaluation import evaluate, join_samples, pack_constants, wide_biases
+from acl_jax.graph.evaluation import constant_operands, evaluate, join_samples, pack_constants, wide_biases
 from acl_jax.graph.ir import Graph, Node
 from acl_jax.kernels.unfused import written_out
 from acl_jax.model.gpu_segments import GpuSegment
@@ -229,12 +229,9 @@ class Program:
         backend, stored = BACKENDS[node.backend or "reference"], self.graph.constants
         computation = backend.computation(node, scope or self.graph, rounding or self.rounding, self.target)
         constants = {tensor: stored[tensor] for tensor in stored.keys() & node.inputs if tensor not in values}
-        packed = pack_constants(node, computation, constants)
-        read = node.inputs if packed is None else node.inputs[: computation.activations]
-        operands = {**values, **{tensor: jnp.asarray(value) for tensor, value in constants.items() if tensor in read}}
-        operands |= wide_biases(node, computation, constants)
+        packed, operands = constant_operands(node, computation, constants)
         samples = self.count_samples([values[tensor] for tensor in self.graph.inputs])
-        return evaluate(node, computation, operands, packed, samples, self._sample_shapes)
+        return evaluate(node, computation, {**values, **operands}, packed, samples, self._sample_shapes)
 
 
 def _runs(forms: Mapping[int, _T]) -> list[dict[int, _T]]:

@@ -14,7 +14,7 @@ from acl_jax.codegen.kernels.elementwise import Operand, elementwise, tabulated
 from acl_jax.codegen.kernels.floats import FUNCTIONS
 from acl_jax.codegen.kernels.views import temporary
 from acl_jax.codegen.schedule import Planner
-from acl_jax.core.activation import Activation, as_activation
+from acl_jax.core.activation import IDENTITY, Activation, as_activation
 from acl_jax.graph.ir import Node
 from acl_jax.ops.layer import EIGHT_BIT_TYPES
 from acl_jax.ops.methods.native import UNBOUNDED
@@ -126,7 +126,7 @@ def _gated(site: Site, gate: Node) -> Describe | None:
     if not (gate.op.elementwise and len(gate.inputs) == 1 and {*operands} == {*gate.inputs, *gate.outputs}):
         return None
     if site.x.dtype == np.float32:
-        is_plain = as_activation(site.option("activation")).bounds == UNBOUNDED
+        is_plain = as_activation(site.option("activation")) == IDENTITY
         is_swish = site.node.kind == "mul" and is_plain and gate.kind == "activation"
         is_swish = is_swish and as_activation(gate.options["function"]) == Activation("logistic")
         return formula("swish", [1, *site.limits]) if is_swish else None

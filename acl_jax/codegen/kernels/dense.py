@@ -107,7 +107,7 @@ class Dense(Layer):
     def weight_shift(self) -> int:
         """Summing x as well costs a product only one more column, which is far less than widening the operands."""
         has_bytes = self.isa.byte_dot and self.dtype.itemsize == 1
-        return self.weight_zero_point or 0 if has_bytes else super().weight_shift
+        return (self.weight_zero_point or 0) if has_bytes else super().weight_shift
 
     def fitted_dot(self, dot: Dot) -> Dot:
         if self.isa.is_small:  # A short run would leave most of a long instruction to weights of zero.

@@ -49,8 +49,9 @@ class Gemm(Microkernel):
     @property
     def channels(self) -> np.ndarray:
         """[vectors, lanes]: the order of a block's columns."""
-        best = self.stage.best_channels(self.isa, self.vectors)
-        return best if self.lanes_a_column == 1 else np.sort(best, axis=None).reshape(best.shape)
+        if self.lanes_a_column == 2:  # In order, so that those which do not exist come last, and need no register.
+            return np.arange(self.vectors * self.isa.lanes).reshape(self.vectors, -1)
+        return self.stage.best_channels(self.isa, self.vectors)
 
     @property
     def step_bytes(self) -> int:
@@ -131,10 +132,8 @@ class Gemm(Microkernel):
                     row.add(height)
 
     def _factors(self, b: Builder, weights: Value, part: int) -> list[Value]:
-        lanes, first = (
-            self.sum_lanes * self.dot.depth // self.lanes_a_column,
-            part * self.step_bytes // self.dots_a_step,
-        )
+        lanes = self.sum_lanes * self.dot.depth // self.lanes_a_column
+        first = part * self.step_bytes // self.dots_a_step
         places = (first + register * lanes * self.weight.itemsize for register in range(self.registers_a_row))
         return [self._load(b, weights, self.weight, lanes, at, aligned=True).astype(self.dot.weight) for at in places]
 

@@ -82,7 +82,7 @@ class Layer(ABC):
 
     @property
     def row_cycles(self) -> float:
-        """A rough cost of a row of the output, for dividing work."""
+        """A rough cost of a row of the output, for dividing work. A lane sums at most four products at once."""
         depth = prod(self.geometry.kernel) * self.inputs / self.groups / min(self.dot.depth, 4)
         return self.geometry.output[1] * self.outputs / self.isa.lanes * (depth / 2 + 3)
 

@@ -120,9 +120,11 @@ class _Converter:
             options["value"] = int(self.tensors[node.outputs[0]].quantize(options["value"]))
         if node.op.weighted:
             return replace(node, inputs=self._layer_inputs(node, floats[0]), options=options)
-        inputs = [self._form(t, shared or self._quant(t)) if t is not None and t in floats else t for t in node.inputs]
         if node.kind == "prelu":  # Beside int16 too, LiteRT takes its slope as int8, like a layer's weights.
-            inputs[1] = self._form(floats[1], self._quant(floats[1], np.dtype(np.int8)), np.int8)
+            (x, slope), int8 = floats, np.dtype(np.int8)
+            forms = self._form(x, self._quant(x)), self._form(slope, self._quant(slope, int8), int8)
+            return replace(node, inputs=forms)
+        inputs = [self._form(t, shared or self._quant(t)) if t is not None and t in floats else t for t in node.inputs]
         return replace(node, inputs=tuple(inputs), options=options)
 
     def _layer_inputs(self, node: Node, x: int) -> tuple[int | None, ...]:
