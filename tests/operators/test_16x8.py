@@ -145,3 +145,17 @@ def test_a_real_model_is_one_segment_and_has_tflite_micro_s_bits(name):
     x = Draw(0, np.int16).values(model.inputs[0].shape)
     assert model.compiled.program.is_one_segment
     assert_matches(model(x), run_micro(path.read_bytes(), [x], 1)[0])
+
+
+@pytest.mark.parametrize("scale", [0.004, 2**-8, 0.0044350093])
+@pytest.mark.parametrize("outputs", [17, 24, 64])
+def test_sums_that_fit_in_32_bits_keep_the_order_that_their_weights_were_packed_in(scale, outputs, tmp_path):
+    g, rng, quant = acl.GraphBuilder(), np.random.default_rng(0), acl.Quantization(2.0**-12)
+    x, w = oracles.random_array(rng, (1, 5, 14), np.int16), oracles.random_array(rng, (14, outputs), np.int8)
+    given, weights = (
+        g.input(acl.TensorInfo(x.shape, np.int16, quant=quant)),
+        acl.Tensor(w, quant=acl.Quantization(scale)),
+    )
+    model = acl.Model(g.build(g.fully_connected(given, weights, np.arange(outputs, dtype=np.int64), out_quant=quant)))
+    acl.save(model, tmp_path / "model.tflite")
+    assert_matches(model(x), *LiteRT(tmp_path / "model.tflite")(x))

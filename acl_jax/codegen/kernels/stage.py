@@ -276,7 +276,8 @@ class Stage:
         ):
             stage = replace(stage, arithmetic=Arithmetic.FIXED_ONCE)
         if stage.arithmetic in (Arithmetic.FLOAT32, Arithmetic.FLOAT64):
-            code = StageCode(Scaling[stage.arithmetic.name], stage.dtype, wide_sums)
+            packed_for = cls.of(stage).code.scaling if wide_sums else None
+            code = StageCode(Scaling[stage.arithmetic.name], stage.dtype, wide_sums, packed_for)
             return cls(code, stage.clamp, stage.zero_point, (stage.ratio.ravel(),))
         twice = stage.arithmetic is Arithmetic.FIXED_TWICE
         return cls.fixed(
