@@ -113,6 +113,34 @@ def test_nan_and_infinity():
     assert largest == [2, 2, 0, 0, 0, 0, 1]
 
 
+def test_each_partial_sum_of_add_n_is_finite():
+    parts = [given([INF, INF, 3e38, NAN]), given([1, 1, 3e38, 1]), given([1, -INF, -3e38, 1])]
+    [sums] = agreed(case("ADD_N", parts, result(np.float32)))
+    assert np.isfinite(sums[:3]).all()
+
+
+def test_fake_quant_keeps_zero_and_gives_nan_its_lowest_level():
+    levels = {"min": -2.6916604, "max": 1.2235266, "num_bits": 4}
+    [(zero, of_nan, lowest)] = agreed(case("FAKE_QUANT", [given([0, NAN, -9])], result(np.float32), **levels))
+    assert (zero, of_nan) == (0, lowest)
+
+
+def test_int16_functions_of_a_tiny_scale():
+    x, y = given([0, 1, 2**15 - 1], np.int16, (1e-10, 0)), result(np.int16, (2.0**-15, 0))
+    agreed(*(case(code, [x], y) for code in ("LOGISTIC", "SQRT", "TANH")))
+
+
+@pytest.mark.parametrize("bias_type", [0, 2, 4])  # Not named, int32 and int64.
+def test_an_int16_layer_may_name_the_type_of_a_bias_that_it_lacks(bias_type):
+    rng, y = np.random.default_rng(0), result(np.int16, (0.00031, 0))
+    x, w = given(rng.integers(-30000, 30000, (6, 6, 8)), np.int16, (0.0002, 0)), rng.integers(-127, 128, (8, 1, 1, 8))
+    kernel, matrix = (constant(each, np.int8, (0.00421, 0)) for each in (w, w[:, 0, 0]))
+    agreed(
+        case("TRANSPOSE_CONV", [constant(x.shape), kernel, x], y, quantized_bias_type=bias_type, **UNIT_STEPS),
+        case("FULLY_CONNECTED", [x, matrix], y, quantized_bias_type=bias_type),
+    )
+
+
 def test_the_least_integer_over_minus_one_is_the_largest():
     assert agreed(case("DIV", [given([-(2**31)], np.int32), constant([-1])], result(np.int32))) == [[2**31 - 1]]
 
@@ -148,6 +176,7 @@ def test_a_sound_file_that_cannot_be_run_is_not_called_damaged():
         "both int8 and uint8": case("FULLY_CONNECTED", [x, w], result(np.uint8, x.quant)),
         "without a scale": case("RELU", [given([1, 2], np.int8)], result(np.int8)),
         "a scale for each channel": case("MUL", [channels, x], result(np.int8, x.quant)),
+        "shapes differ": case("STABLEHLO_SHIFT_LEFT", [constant(1), given([1, 2], np.int32)], result(np.int32)),
         "finite and positive": case("RESHAPE", [x, constant([2])], result(np.int8, (0.0, 0))),
     }
     for reason, each in cases.items():

@@ -60,6 +60,11 @@ def _steps(operand):
     return np.abs(held(operand).astype(np.float64) - (np.min(operand.quant[1]) if operand.quant else 0)).max(initial=0)
 
 
+def _span(operand):
+    """The most that `_steps` can be."""
+    return 2**15 if operand.dtype == np.int16 else 255
+
+
 def _result_without_a_scale(each):
     y = each.outputs[0]
     needs_one = each.code not in _ON_STORED_VALUES or each.code in ("CONCATENATION", "SPACE_TO_BATCH_ND")
@@ -70,7 +75,7 @@ def _int16_without_a_scale(each):
     """LiteRT takes the scale to be 0 where it has only a quantized kernel."""
     is_plain = any(x and x.dtype == np.int16 and not x.quant for x in (*each.inputs, *each.outputs))
     is_clamped_pool = each.code.endswith("POOL_2D") and each.options["fused_activation_function"]
-    return is_plain and (each.code in ("DIV", "MEAN", "NOT_EQUAL", "SUM") or is_clamped_pool)
+    return is_plain and (each.code in ("DIV", "MEAN", "NOT_EQUAL", "PRELU", "SUM") or is_clamped_pool)
 
 
 def _dynamic_product_of_stacks(each):
@@ -90,6 +95,8 @@ def _value_beyond_its_type(each):
         return np.exp((held(x).max(initial=-128) - np.float64(np.min(x.quant[1]))) * _scale(x)) / _scale(y) >= 2**30
     if each.code == "FLOOR_DIV" and x.dtype.kind == "i":
         return (held(x) == np.iinfo(x.dtype).min).any() and (held(each.inputs[1]) == -1).any()
+    if each.code in ("BROADCAST_ARGS", "ONE_HOT"):
+        return (held(x) != held(x).astype(np.int32)).any()
     if each.code == "POW" and x.dtype.kind == "i":
         return _steps(x) ** _steps(each.inputs[1]) >= 2**31
     return False
@@ -104,9 +111,11 @@ def _ratio_that_overflows(each):
     if each.code in (*WEIGHTED, "BATCH_MATMUL"):
         terms = math.prod(second.shape) if each.code == "BATCH_MATMUL" else math.prod(second.shape[1:])
         bias = each.inputs[-1]
-        total = 255 * 255 * terms + (_steps(bias) if bias and bias.dtype == np.int32 else 0)
+        total = _span(x) * _span(second) * terms + (_steps(bias) if bias and bias.dtype == np.int32 else 0)
         ratio = _scale(x) * _scale(second) / _scale(y)
-        largest = total * ratio * (ratio >= 0.5)
+        largest = total * ratio * (ratio >= 0.5 or x.dtype == np.int16)
+    elif each.code in ("ADD", "SUB"):  # They have no left shift at all, after 20 bits of headroom or 15.
+        return max(_scale(x), _scale(second)) / _scale(y) >= (2**14 if x.dtype == np.int16 else 2**19)
     elif each.code in ("MUL", "PRELU"):
         largest *= max(_steps(second) * _scale(second), each.code == "PRELU")
     elif each.code in ("MEAN", "SUM"):
@@ -157,8 +166,8 @@ def _comparison_of_coarse_values(each):
 
 
 def _resize_past_the_edge(each):
-    """The int8 kernel's step has 10 fraction bits, and its error adds up."""
-    if each.code != "RESIZE_BILINEAR" or each.inputs[0].dtype != np.int8:
+    """The integer kernel's step has 10 fraction bits, and its error adds up."""
+    if each.code != "RESIZE_BILINEAR" or each.inputs[0].dtype not in (np.int8, np.int16):
         return False
     corners, centres = (each.options.get(name, False) for name in ("align_corners", "half_pixel_centers"))
     for size, new_size in zip(each.inputs[0].shape[1:3], held(each.inputs[1]).tolist(), strict=False):

@@ -36,7 +36,7 @@ def interpolate(x: Value, table: Value) -> Value:
 
 def _sigmoid(x: Value, multiplier: Value, shift: Value, table: Value, *, bits: int, beyond: int) -> tuple[Value, Value]:
     """(all ones where the argument is negative, the table of uint16 at its magnitude)."""
-    argument = x.astype(np.int32) * multiplier + (shift.like(1) << shift >> 1) >> shift
+    argument = x.astype(np.int32) * multiplier + (shift.like(2**30) >> shift.like(31) - shift) >> shift
     magnitude = argument.at_least(-argument)
     start, end = (gather(table, np.uint16, (magnitude >> bits).at_most(254), side) for side in range(2))
     inside = (start << bits) + (end - start) * (magnitude & (1 << bits) - 1)

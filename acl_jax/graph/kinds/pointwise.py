@@ -1,6 +1,5 @@
 """Elementwise functions that have no quantized form: of floats, of whole numbers, of bits and of booleans."""
 
-import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 
@@ -15,7 +14,8 @@ from acl_jax.core.quantization import round_half_away
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import INDEX_TYPES, finite, require_type
 from acl_jax.graph.kinds.arithmetic import broadcast_output
-from acl_jax.graph.opdef import Computation, Context, op
+from acl_jax.graph.opdef import OPS, Computation, Context, op
+from acl_jax.kernels.rescale import separately_rounded
 from acl_jax.ops.layer import FLOAT_TYPES
 
 _SIGNED = tuple(map(np.dtype, ("int8", "int16", "int32", "int64")))
@@ -79,7 +79,8 @@ def add_n(context: Context, *parts: TensorInfo) -> Computation:
         require(
             part.summary() == first.summary(), f"the tensors must agree, got {first.summary()} and {part.summary()}"
         )
-    return Computation((context.output(first),), lambda *arrays: reduce(operator.add, arrays), batched=True)
+    pair = OPS["add"](context, first, first)  # As in LiteRT, each partial sum is kept finite.
+    return Computation(pair.outputs, lambda *arrays: reduce(pair.run, arrays), batched=True)
 
 
 @op(elementwise=True)
@@ -95,7 +96,8 @@ def fake_quant(context: Context, x: TensorInfo, low: float, high: float, bits: i
     first, last = -zero_point * scale, (steps - zero_point) * scale
 
     def run(array: jax.Array) -> jax.Array:
-        return round_half_away((jnp.clip(array, first, last) - first) * (1 / scale)) * scale + first
+        inside = jnp.minimum(jnp.fmax(array, first), last)  # As in LiteRT, NaN gives the lowest level.
+        return separately_rounded(round_half_away((inside - first) * (1 / scale)) * scale) + first
 
     return Computation((context.output(x),), run, batched=True)
 

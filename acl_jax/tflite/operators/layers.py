@@ -10,6 +10,7 @@ from acl_jax.core.errors import UnsupportedError, require
 from acl_jax.core.quantization import Quantization
 from acl_jax.quant.interpolation import power_of_two
 from acl_jax.tflite.operators.operator import Operator, Translation
+from acl_jax.tflite.schema import enum_numbers
 
 
 def conv2d(op: Operator) -> Translation:
@@ -25,7 +26,11 @@ def depthwise_conv2d(op: Operator) -> Translation:
 def conv2d_transpose(op: Operator) -> Translation:
     """The weights' first axis is the result's channels, which are the inputs of the convolution being transposed."""
     _, height, width, _ = op.vector(0, 4)
-    return op.layer(x=2, bias=3, weights_layout="IHWO", output_size=(height, width), **_sliding(op))
+    layer = op.layer(x=2, bias=3, weights_layout="IHWO", output_size=(height, width), **_sliding(op))
+    names_int32 = op.option("quantized_bias_type") == enum_numbers("TensorType")["INT32"]
+    if names_int32 and op.info(2).dtype == np.int16 and not op.has(3):  # Its sums have 32 bits, even with no bias.
+        return layer._replace(inputs=[*layer.inputs, op.new_constant(np.zeros(op.info(1).shape[:1], np.int32))])
+    return layer
 
 
 def conv3d(op: Operator) -> Translation:

@@ -98,6 +98,9 @@ class Operator:
         """An input's value, if the file holds it."""
         return self.tensors.constants.get(self.input(position))
 
+    def new_constant(self, value: np.ndarray) -> int:
+        return self.tensors.add(TensorInfo(value.shape, value.dtype, name=self.record.code.lower()), value)
+
     def value(self, position: int) -> Any:
         """An input that decides a shape, as Python numbers."""
         return self.tensors.setting(self._known(position)).tolist()

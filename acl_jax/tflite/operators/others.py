@@ -7,7 +7,6 @@ import numpy as np
 
 from acl_jax.core.activation import Activation
 from acl_jax.core.errors import UnsupportedError, require
-from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import INDEX_TYPES, broadcast_shape
 from acl_jax.tflite.operators import mediapipe
 from acl_jax.tflite.operators.operator import Entry, Operator, Translation
@@ -15,13 +14,9 @@ from acl_jax.tflite.operators.shapes import require_inside
 from acl_jax.tflite.records import DTYPES
 
 
-def _constant(op: Operator, value: np.ndarray) -> int:
-    return op.tensors.add(TensorInfo(value.shape, value.dtype, name=op.record.code.lower()), value)
-
-
 def _known(op: Operator, value: np.ndarray) -> Translation:
     """For a result that needs no input's values. It is a node all the same, as every operator is."""
-    return Translation([_constant(op, value)], {"shape": value.shape})
+    return Translation([op.new_constant(value)], {"shape": value.shape})
 
 
 def _rank(op: Operator) -> Translation:
@@ -49,7 +44,7 @@ def _range(op: Operator) -> Translation:
 
 def _zeros_like(op: Operator) -> Translation:
     x = op.info(0)
-    return Translation([_constant(op, np.zeros((), x.dtype))], {"shape": x.shape})
+    return Translation([op.new_constant(np.zeros((), x.dtype))], {"shape": x.shape})
 
 
 def _fill(op: Operator) -> Translation:
@@ -112,7 +107,8 @@ def _floor_mod(op: Operator) -> Translation:
 
 
 def _left_shift(op: Operator) -> Translation:
-    require(op.info(0).shape == op.info(1).shape, f"it cannot shift {op.info(0).summary()} by {op.info(1).summary()}")
+    if op.info(0).shape != op.info(1).shape:
+        raise UnsupportedError("STABLEHLO_SHIFT_LEFT of operands whose shapes differ")
     return op.node()
 
 
