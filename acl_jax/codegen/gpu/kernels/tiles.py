@@ -1,4 +1,4 @@
-"""The rules that choose tile sizes. Their constants come from timing a few hundred choices on an H200."""
+"""The rules that choose tile sizes. Their constants come from timing a few hundred choices on an H100 and an H200."""
 
 import math
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ from acl_jax.codegen.gpu.kernels.wgmma import WgmmaConvolution
 
 _TEAMS_THAT_FIT = 4  # Of `wgmma`'s, at 128 registers a thread.
 _LEAST_ROUNDS, _DEEPEST_IN_ROUNDS = 5, 512  # Otherwise, blocks that come and go keep the multiprocessors more level.
+_MOST_ROUNDS_IN_STEP = 4  # After more, two blocks that write halves of the same cache lines have drifted apart.
+_DEEP = 2048  # Beyond this depth the cache sets the pace, and a tile of 256 pixels reads the weights half as often.
 _SCHEDULERS = 4
 _MOST_WEIGHT_WORDS = 48  # For each of the two channels whose depthwise weights a thread keeps in registers.
 _LONGEST_TASK = 6000  # Cycles. A task is unrolled, so this also bounds the time to compile it.
@@ -44,17 +46,18 @@ def plan_wgmma(layer: Layer, batch: int, residual: ResidualForm | None = None) -
     multiprocessors = count_multiprocessors()
     # Two teams fetch their pixels only once, but one team alone waits less at the barriers around its output stage.
     teams = 2 if layer.outputs > wgmma.CHANNELS and layer.depth > (256 if residual else 128) else 1
-    for size in [(128, teams), (64, 1), (32, 1), (16, 1)]:
+    for size in [(256, 2)] * (teams == 2 and layer.depth > _DEEP) + [(128, teams), (64, 1), (32, 1), (16, 1)]:
         plan = WgmmaConvolution(layer, wgmma.Tiles(*size, depth=64, stages=2), batch=batch, residual=residual)
         if plan.blocks >= 0.7 * multiprocessors:
             break
     fit = _TEAMS_THAT_FIT + (layer.depth <= 64 and not residual)  # Such a team needs only 96 registers a thread.
-    resident = min(fit // plan.tiles.teams, ceil_div(plan.blocks, multiprocessors))
+    resident = min(fit // plan.tiles.teams // ceil_div(plan.tiles.pixels, 128), ceil_div(plan.blocks, multiprocessors))
     plans = [replace(plan, tiles=tiles) for tiles in _pipelines(layer, replace(plan.tiles, resident=resident))]
     plan = next(plan for plan in plans if plan.shared_bytes <= _room(layer, resident))
     rounds = ceil_div(plan.tiles_down, max(resident * multiprocessors // plan.blocks_across, 1))
-    in_rounds = replace(plan, tiles=replace(plan.tiles, rounds=rounds))
     pays = rounds >= _LEAST_ROUNDS and layer.depth <= _DEEPEST_IN_ROUNDS
+    shares_lines = plan.tiles.teams == 1 and plan.blocks_across > 1
+    in_rounds = replace(plan, tiles=replace(plan.tiles, rounds=_MOST_ROUNDS_IN_STEP if shares_lines else rounds))
     return in_rounds if pays and in_rounds.shared_bytes <= _room(layer, resident) else plan
 
 
