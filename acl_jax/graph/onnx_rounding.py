@@ -54,8 +54,6 @@ def run_as_onnx(
         axes, keepdims = distinct_axes(options["axes"], x), options.get("keepdims", False)
         stage = mean_stage(x, output, math.prod(x.shape[axis] for axis in axes))
         return lambda codes: stage(centred(codes, x.quant).sum(axes, np.int32, keepdims=keepdims))
-    if kind == "matmul":
-        return partial(_matmul, operands, output, (options.get("transpose_a"), options.get("transpose_b")))
     return None
 
 
@@ -79,28 +77,14 @@ def mean_stage(x: TensorInfo, output: TensorInfo, count: int) -> OutputStage:
     """From the sum of `count` steps of x to the output."""
     assert x.quant
     assert output.quant
-    return _stage(float32_ratio(x.quant.scale, output.quant.scale * count), output)
-
-
-def product_stage(a: Any, b: Any, output: Any) -> OutputStage:
-    """From a sum of products of the steps of two quantized tensors to the output."""
-    return _stage(float32_ratio(a.quant.scale * b.quant.scale, output.quant.scale), output)
+    ratio, limits = float32_ratio(x.quant.scale, output.quant.scale * count), np.iinfo(output.dtype)
+    return OutputStage(np.array(ratio), Arithmetic.FLOAT32, output.zero_point, (limits.min, limits.max), output.dtype)
 
 
 def _log_softmax(x: jax.Array) -> jax.Array:
     """The largest term is kept out of the sum, so that a logarithm near 0 keeps its digits, as ONNX's tests ask."""
     shifted, is_largest = x - x.max(-1, keepdims=True), jnp.arange(x.shape[-1]) == x.argmax(-1, keepdims=True)
     return shifted - jnp.log1p(jnp.where(is_largest, 0, jnp.exp(shifted)).sum(-1, keepdims=True))
-
-
-def _matmul(infos: Sequence[Any], output: Any, flips: Sequence[object], *codes: jax.Array) -> Integers:
-    a, b = (centred(x.mT if flip else x, info.quant) for x, info, flip in zip(codes, infos, flips, strict=True))
-    return product_stage(infos[0], infos[1], output)(jnp.matmul(a, b))
-
-
-def _stage(ratio: float, output: TensorInfo) -> OutputStage:
-    limits = np.iinfo(output.dtype)
-    return OutputStage(np.array(ratio), Arithmetic.FLOAT32, output.zero_point, (limits.min, limits.max), output.dtype)
 
 
 def _is_quantized(info: TensorInfo) -> bool:

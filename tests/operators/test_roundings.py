@@ -100,6 +100,16 @@ def test_xnnpack_at_ties():
     assert file.differences(file.run(rounding="xnnpack"), LiteRT(with_shapes(file), xnnpack=True)(*file.inputs())) == []
 
 
+@pytest.mark.parametrize("backends", ["cpu", "reference"])
+def test_xnnpack_multiplies_matrices_as_it_does_a_layer(backends):
+    draw = Draw(0, np.int8)
+    a, b = draw.input((1, 128, 128), (0.054812, -7)), draw.input((1, 128, 128), (0.05014, 0))
+    file = File([case("BATCH_MATMUL", [a, b], draw.output((3.33, -8)))])
+    theirs = LiteRT(with_shapes(file), xnnpack=True)(*file.inputs())
+    assert file.differences(file.run(rounding="xnnpack", backends=backends), theirs) == []
+    assert file.differences(file.run(backends=backends), theirs) != []
+
+
 def test_xnnpack_leaves_far_ratios_to_the_builtin_kernels():
     draw = Draw(0, np.int8)
     x, coarse = draw.every_value((0.003, 5)), (0.9, 3)

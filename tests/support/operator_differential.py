@@ -14,7 +14,7 @@ from tests.support.operator_limits import known_limit
 from tests.support.operator_oracle import Refusal
 
 # The kernels that each rounding is named for.
-RESOLVERS = {"tflite": "BUILTIN_REF", "tflite_2_14": "BUILTIN_REF", "xnnpack": "AUTO"}
+RESOLVERS = {"tflite": "BUILTIN_REF", "tflite_2_14": "BUILTIN_REF", "tflite_micro": "MICRO", "xnnpack": "AUTO"}
 _CASES_IN_A_PROGRAM = 24
 
 

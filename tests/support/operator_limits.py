@@ -1,13 +1,14 @@
 """The cases under "Where exactness stops" in docs/operators.md, which the differential test does not compare."""
 
 import math
+import operator
 
 import numpy as np
 from flatbuffers import flexbuffers
 
 from tests.support.operator_extremes import WEIGHTED, held
 from tests.support.operator_moves import MOVE_MAKERS
-from tests.support.operator_others import FOR_FINITE_FLOATS
+from tests.support.operator_others import FOR_FINITE_FLOATS, MEDIAPIPE
 
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _ON_STORED_VALUES = (*MOVE_MAKERS, "CAST", "FLOOR_DIV", "MAXIMUM", "MINIMUM", "NEG", "SELECT", "SELECT_V2")
@@ -17,7 +18,7 @@ def known_limit(each, rounding):
     with np.errstate(all="ignore"):
         own = {
             "tflite_2_14": [_fault_of_2_14],
-            "xnnpack": [_floats_that_are_not_finite],
+            "xnnpack": [_floats_that_are_not_finite, _oddity_of_xnnpack],
             "tflite_micro": [_fault_of_micro],
         }.get(rounding, [])
         own += [_floats_that_are_not_finite] * (each.code in FOR_FINITE_FLOATS)
@@ -27,6 +28,16 @@ def known_limit(each, rounding):
 def _floats_that_are_not_finite(each):
     """What XNNPACK makes of them depends on the instruction set."""
     return any(x and x.dtype.kind == "f" and not np.isfinite(held(x)).all() for x in each.inputs)
+
+
+def _oddity_of_xnnpack(each):
+    """docs/rounding.md lists them. It also never gives out the places of MediaPipe's pools, nor takes them in."""
+    x = each.inputs[0]
+    if each.code.endswith("POOL_2D"):
+        window = each.options["filter_height"], each.options["filter_width"]
+        return 0 in x.shape or (each.options["padding"] and any(map(operator.gt, window, x.shape[1:3])))
+    is_root_of_zero = each.code == "RSQRT" and x.dtype.kind == "f" and not held(x).all()
+    return is_root_of_zero or each.code in MEDIAPIPE[1:] or x.dtype == each.outputs[0].dtype == np.float16
 
 
 def _fault_of_micro(each):

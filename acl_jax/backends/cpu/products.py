@@ -5,15 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from acl_jax.backends.cpu.form import TYPES, Form, Site, stage_of
+from acl_jax.backends.cpu.form import TYPES, Form, Site
 from acl_jax.codegen.kernels.elementwise import Operand
 from acl_jax.codegen.kernels.matmul import matmul
 from acl_jax.codegen.kernels.stage import Stage
 from acl_jax.codegen.kernels.views import View, assign, temporary
 from acl_jax.codegen.schedule import Planner
-from acl_jax.graph.kinds.products import int16_product_stage
-from acl_jax.graph.onnx_rounding import product_stage
-from acl_jax.quant.fixed_point import split_multiplier
+from acl_jax.graph.kinds.products import product_stage
 
 
 def _matmul(site: Site) -> Form | None:
@@ -22,13 +20,7 @@ def _matmul(site: Site) -> Form | None:
         return None
     leading, stage = output.shape[:-2], None
     if a.quant and b.quant and output.quant:
-        ratio = site.rounding.quotient([a.quant.scale, b.quant.scale], [1]) / output.quant.scale
-        if a.dtype == np.int16:
-            stage = Stage.of(int16_product_stage(ratio, output), wide_sums=True)
-        elif site.rounding.name == "onnx":
-            stage = Stage.of(product_stage(a, b, output))
-        else:
-            stage = stage_of(site, *split_multiplier(ratio))
+        stage = Stage.of(product_stage(site.rounding, a.quant, b.quant, output), wide_sums=a.dtype == np.int16)
 
     def matrices(plan: Planner, operand: Operand, *, is_flipped: bool, must_be_dense: bool) -> View:
         """As [samples, matrices, rows, columns]. It is copied if only some of its leading axes are broadcast."""

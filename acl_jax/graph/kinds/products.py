@@ -11,6 +11,7 @@ from acl_jax.core.activation import ActivationLike
 from acl_jax.core.errors import flag, is_integer, one_of, require
 from acl_jax.core.geometry import Span
 from acl_jax.core.primitives import wide
+from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor import Array
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.checks import INT16, broadcast_shape, integers, require_real, require_type, single_quant
@@ -20,8 +21,7 @@ from acl_jax.kernels import rescale
 from acl_jax.kernels.dynamic_range import Order, dequantize_sums
 from acl_jax.ops.dynamic import Scheme, is_dynamic, product_scheme, require_symmetric, straight_through
 from acl_jax.ops.layer import FLOAT_TYPES
-from acl_jax.quant.fixed_point import scale_by
-from acl_jax.quant.rounding import Arithmetic, OutputStage, clamp_range
+from acl_jax.quant.rounding import Arithmetic, OutputStage, Rounding, clamp_range
 
 
 @op(scales=Scales.OWN, takes_out_quant=True)
@@ -66,26 +66,34 @@ def matmul(
         require_type("a", a, (np.dtype(np.int8),))
         return computation(context.output(a, shape, np.int32), lambda *pair: product(*map(jnp.int32, pair)))
     output = context.output(a, shape)
-    a_quant, b_quant, after = single_quant("a", a), single_quant("b", b), single_quant("the output", output)
-
-    ratio = context.rounding.quotient([a_quant.scale, b_quant.scale], [1]) / after.scale
-    clamp = clamp_range(None, after, a.dtype)
+    a_quant, b_quant = single_quant("a", a), single_quant("b", b)
+    stage = product_stage(context.rounding, a_quant, b_quant, output)
 
     def run(x: jax.Array, y: jax.Array) -> rescale.Integers:
-        total = product(rescale.centred(x, a_quant), rescale.centred(y, b_quant))
-        return rescale.stored(scale_by(total, ratio, twice=context.rounding.twice), after, clamp, a.dtype)
+        return stage(product(rescale.centred(x, a_quant), rescale.centred(y, b_quant)))
 
     @wide
     def run_int16(x: jax.Array, y: jax.Array) -> jax.Array:
         # A GPU has no product of int64 matrices, and these sums are whole numbers that float64 holds.
         total = product(rescale.centred(x, a_quant).astype(np.float64), rescale.centred(y, b_quant).astype(np.float64))
-        return int16_product_stage(ratio, output)(total.astype(np.int64))
+        return stage(total.astype(np.int64))
 
     return computation(output, run_int16 if a.dtype == np.int16 else run)
 
 
-def int16_product_stage(ratio: float, output: TensorInfo) -> OutputStage:
-    return OutputStage(np.array(ratio), Arithmetic.FIXED_SHORT, output.zero_point, (-(2**15), 2**15 - 1), output.dtype)
+def product_stage(rounding: Rounding, a: Quantization, b: Quantization, output: TensorInfo) -> OutputStage:
+    """From a sum of products of the steps of two quantized tensors to the output."""
+    after = single_quant("the output", output)
+    ratio = rounding.quotient([a.scale, b.scale], [1]) / after.scale
+    is_delegated = rounding.name == "xnnpack" and output.dtype == np.int8 and not b.zero_point
+    if output.dtype == np.int16:
+        arithmetic = Arithmetic.FIXED_SHORT
+    elif is_delegated or rounding.name == "onnx":
+        arithmetic, ratio = Arithmetic.FLOAT32, rescale.float32_ratio(a.scale * b.scale, after.scale)
+    else:
+        arithmetic = Arithmetic.FIXED_TWICE if rounding.twice else Arithmetic.FIXED_ONCE
+    clamp = clamp_range(None, after, output.dtype)
+    return OutputStage(np.array(ratio), arithmetic, output.zero_point, clamp, output.dtype)
 
 
 def _dynamic_product(b: TensorInfo, flips: Sequence[bool], scheme: Scheme, order: Order) -> Callable[..., Array]:
