@@ -22,6 +22,10 @@ def add_steps(a: Integers, a_scale: float, b: Integers, b_scale: float, out_scal
     return None
 
 
+def difference_steps(a: Integers, a_scale: float, b: Integers, b_scale: float, out_scale: float) -> Integers | None:
+    return add_steps(a, a_scale, -b, b_scale, out_scale)
+
+
 def product_steps(a: Integers, a_scale: float, b: Integers, b_scale: float, out_scale: float) -> Integers | None:
     ratio = float32_ratio(a_scale * b_scale, out_scale)
     return _nearest((a * b).astype(np.float32) * np.float32(ratio)) if 2**-16 <= ratio < 2**8 else None

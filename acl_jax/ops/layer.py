@@ -21,7 +21,7 @@ from acl_jax.core.tensor import Tensor, elements, info_of
 from acl_jax.core.tensor_info import PaddingSize, TensorInfo
 from acl_jax.core.window import Window
 from acl_jax.quant.fixed_point import NARROW
-from acl_jax.quant.rounding import Arithmetic, OutputStage, Rounding, clamp_range
+from acl_jax.quant.rounding import Arithmetic, OutputStage, Rounding
 from acl_jax.quant.table import apply_table
 from acl_jax.quant.words import to_words
 
@@ -260,7 +260,7 @@ class WeightedLayer(Layer):
     @cached_property
     def _clamp(self) -> tuple[int, int]:
         assert self.output.quant
-        return clamp_range(self.activation.bounds, self.output.quant, self.output.dtype)
+        return self.rounding.fused_range(self.activation.bounds, self.output.quant, self.output.dtype)
 
 
 @dataclass

@@ -7,9 +7,10 @@ import numpy as np
 from acl_jax.core import layout as layouts
 from acl_jax.core.errors import flag, int_pair, one_of, require
 from acl_jax.core.geometry import Geometry
+from acl_jax.core.quantization import Quantization
 from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.ops.layer import FLOAT_TYPES, Layer, image_info, output_quant, placed_in
-from acl_jax.quant.rounding import as_rounding
+from acl_jax.quant.rounding import as_rounding, clamp_range
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,10 @@ class Pooling(Layer):
         """ACL's NCHW averages are wrong when they count padding, so those have no bits of ACL's to match."""
         is_acl = self.rounding.name == "acl" and self.x.dtype != np.int16
         return is_acl and not (self.counts_own_padding and self.layout == layouts.NCHW)
+
+    def activation_range(self, bounds: tuple[float, float] | None, quant: Quantization) -> tuple[int, int]:
+        """The stored values that a fused ReLU lets through. XNNPACK takes only the max pools."""
+        return (self.rounding.fused_range if self.kind == "max" else clamp_range)(bounds, quant, self.x.dtype)
 
 
 def describe_pool2d(

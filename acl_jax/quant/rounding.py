@@ -65,6 +65,15 @@ class Rounding:
             above, below = (math.prod(map(self.scale_type, scales)) for scales in (factors, divisors))
             return float(np.nan_to_num(above / below))
 
+    def fused_range(self, bounds: tuple[float, float] | None, quant: Quantization, dtype: np.dtype) -> tuple[int, int]:
+        """`clamp_range` in an operator that XNNPACK takes. It adds the zero point first, and sends ties to even."""
+        if self.name != "xnnpack" or dtype.itemsize > 1 or not bounds:
+            return clamp_range(bounds, quant, dtype)
+        with np.errstate(over="ignore"):
+            ends = np.array(bounds, np.float32) / quant.scales + np.float32(quant.zero_point)
+        low, high = ends.clip(np.iinfo(dtype).min, np.iinfo(dtype).max).round()
+        return int(low), int(high)
+
 
 ROUNDINGS = {
     rounding.name: rounding

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import acl_jax as acl
+from acl_jax.tflite.reader import read
 from acl_jax.tflite.writer import write
 from tests.support import data
 from tests.support.litert import LiteRT
@@ -108,6 +109,28 @@ def test_xnnpack_multiplies_matrices_as_it_does_a_layer(backends):
     theirs = LiteRT(with_shapes(file), xnnpack=True)(*file.inputs())
     assert file.differences(file.run(rounding="xnnpack", backends=backends), theirs) == []
     assert file.differences(file.run(backends=backends), theirs) != []
+
+
+@pytest.mark.parametrize("backends", ["cpu", "reference"])
+@pytest.mark.parametrize(("fused", "alone", "quant"), [(2, "RELU_N1_TO_1", (0.4, 0)), (3, "RELU6", (0.8, 1))])
+def test_xnnpack_rounds_the_bounds_of_a_fused_relu_to_even(fused, alone, quant, backends):
+    x, linear = Draw(0, np.int8).input((1, 16, 16, 1), quant), result(np.int8, quant)
+    w, bias = constant([[[[1]]]], np.int8, (1.0, 0)), constant([0], quant=(quant[0], 0))
+    steps, size = {"stride_h": 1, "stride_w": 1}, {"filter_height": 2, "filter_width": 2}
+    operators = [
+        ("CONV_2D", [x, w, bias], steps),
+        *((code, [x, w], {}) for code in ("ADD", "SUB", "MUL")),
+        ("ADD", [x, replace(w, quant=(1e-5, 0))], {}),  # XNNPACK does not take it.
+        *((code, [x], steps | size) for code in ("MAX_POOL_2D", "AVERAGE_POOL_2D")),
+    ]
+    cases = [case(*head, replace(linear), fused_activation_function=fused, **options) for *head, options in operators]
+    file = File([*cases, case("CONV_2D", [x, w, bias], linear, **steps), case(alone, [linear], replace(linear))])
+    record = read(with_shapes(file))
+    model = write(
+        replace(record, outputs=record.outputs[:-2] + record.outputs[-1:])
+    )  # So that the last two could fuse.
+    ours = acl.load(model, rounding="xnnpack", backends=backends)(*file.inputs())
+    np.testing.assert_array_equal(ours, LiteRT(model, xnnpack=True)(*file.inputs()))
 
 
 def test_xnnpack_leaves_far_ratios_to_the_builtin_kernels():

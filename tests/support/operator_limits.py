@@ -1,11 +1,14 @@
 """The cases under "Where exactness stops" in docs/operators.md, which the differential test does not compare."""
 
+import ctypes
 import math
 import operator
 
 import numpy as np
 from flatbuffers import flexbuffers
 
+from acl_jax.kernels.unary import REAL_FUNCTIONS
+from acl_jax.quant.interpolation import sample
 from tests.support.operator_extremes import WEIGHTED, held
 from tests.support.operator_moves import MOVE_MAKERS
 from tests.support.operator_others import FOR_FINITE_FLOATS, MEDIAPIPE
@@ -154,6 +157,35 @@ def _dequantized_with_a_scale_of_zero(each):
     return each.code == "DEQUANTIZE" and bool(each.inputs[0].quant) and not np.all(each.inputs[0].quant[0])
 
 
+def _table_tipped_by_the_c_library(each):
+    """Whether this machine's float32 functions, which LiteRT calls, give another table than correctly rounded ones."""
+    x, y = each.inputs[0], each.outputs[0]
+    name = each.code.lower() + "_tanh" * (each.code == "GELU" and each.options["approximate"])
+    if name not in _WITH_C_FUNCTIONS or not (x.dtype == np.int16 and x.quant and y.quant):
+        return False
+    ours, theirs = (sample(functions[name], x.quant, y.quant) for functions in (REAL_FUNCTIONS, _WITH_C_FUNCTIONS))
+    return (ours != theirs).any()
+
+
+def _c(name, x):
+    function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, ctypes.CDLL(None)))
+    return np.float32([function(value) for value in x])
+
+
+_WITH_C_FUNCTIONS = {
+    "exp": lambda x: _c("expf", x),
+    "gelu": lambda x: 0.5 * x * _c("erfcf", x * -math.sqrt(0.5)),
+    "gelu_tanh": lambda x: 0.5 * x * (1 + _c("tanhf", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
+    "log": lambda x: _c("logf", np.maximum(x, 0)),
+}
+
+
+def _only_the_tail_of_gelu(each):
+    """There 1 + tanh cancels, so the last bit of the tanh is more than 1e-5 of the largest result."""
+    x = each.inputs[0]
+    return each.code == "GELU" and each.options["approximate"] and x.dtype.kind == "f" and not (held(x) > -2).any()
+
+
 def _weights_of_the_other_type(each):
     """LiteRT reads their bytes as the input's type."""
     return each.code in WEIGHTED and {each.inputs[i].dtype.kind for i in (WEIGHTED[each.code], 1)} == {"i", "u"}
@@ -208,6 +240,8 @@ _LIMITS = (
     _resize_past_the_edge,
     _nothing_to_read,
     _dequantized_with_a_scale_of_zero,
+    _table_tipped_by_the_c_library,
+    _only_the_tail_of_gelu,
     _weights_of_the_other_type,
     _nan_in_a_vectorised_search,
     _classes_that_tie,

@@ -79,12 +79,13 @@ def _run_litert(runtime, resolver, model, inputs):
 
 
 def _run_micro(runtime, _, model, inputs):
-    """For a model with one output."""
+    schema = importlib.import_module("ai_edge_litert.schema_py_generated")
     interpreter = runtime.Interpreter.from_bytes(model, arena_size=2**22)
     for position, value in enumerate(inputs):
         interpreter.set_input(value, position)
     interpreter.invoke()
-    return [np.array(interpreter.get_output(0))]
+    count = schema.Model.GetRootAs(model).Subgraphs(0).OutputsLength()
+    return [np.array(interpreter.get_output(position)) for position in range(count)]
 
 
 def _serve(resolver):

@@ -10,6 +10,7 @@ from acl_jax.backends.cpu.rows import by_rows
 from acl_jax.codegen.kernels.pool import Pooled, pool
 from acl_jax.codegen.kernels.rows import FloatSum
 from acl_jax.codegen.kernels.stage import Stage
+from acl_jax.core.activation import as_activation
 from acl_jax.core.geometry import Geometry
 from acl_jax.core.layout import NCHW
 from acl_jax.graph.checks import distinct_axes
@@ -30,10 +31,12 @@ def _pool(site: Site) -> Form | None:
     if layer.rounds_as_acl and not (is_float or is_maximum):
         return None
     maximum = Pooled.MAXIMUM_OR_NAN if is_float and site.limits == UNBOUNDED else Pooled.MAXIMUM
+    quant, function = site.output.quant, as_activation(site.option("activation"))
+    ending = layer.activation_range(function.bounds, quant) if quant else site.bounds()
     return _pooled(
         layer.x.shape[0], kind=maximum if is_maximum else Pooled.AVERAGE, geometry=layer.geometry,
         channels=layer.x.shape[-1], dtype=layer.x.dtype, zero_point=int(layer.x.zero_point),
-        counts_padding=not layer.exclude_padding, ending=site.bounds(),
+        counts_padding=not layer.exclude_padding, ending=ending,
     )  # fmt: skip
 
 

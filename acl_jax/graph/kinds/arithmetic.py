@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -44,8 +45,8 @@ def add(
     context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None, by_shifts: bool = False
 ) -> Computation:
     """activation(a + b)."""
-    steps = _delegating(context, a, xnnpack.add_steps, _sum_steps(context, a, by_shifts, subtract=False))
-    computation = _arithmetic(context, a, b, operator.add, steps, activation)
+    steps = _sum_steps(context, a, by_shifts, subtract=False)
+    computation = _arithmetic(context, a, b, operator.add, steps, activation, xnnpack.add_steps)
     out_quant = computation.outputs[0].quant
     if context.target is None or not (a.dtype in EIGHT_BIT_TYPES and a.quant and b.quant and out_quant):
         return computation
@@ -58,13 +59,8 @@ def sub(
     context: Context, a: TensorInfo, b: TensorInfo, *, activation: ActivationLike = None, by_shifts: bool = False
 ) -> Computation:
     """activation(a - b)."""
-    steps = _delegating(
-        context,
-        a,
-        lambda x, x_scale, y, *scales: xnnpack.add_steps(x, x_scale, -y, *scales),
-        _sum_steps(context, a, by_shifts, subtract=True),
-    )
-    return _arithmetic(context, a, b, operator.sub, steps, activation)
+    steps = _sum_steps(context, a, by_shifts, subtract=True)
+    return _arithmetic(context, a, b, operator.sub, steps, activation, xnnpack.difference_steps)
 
 
 def _sum_steps(context: Context, a: TensorInfo, by_shifts: bool, *, subtract: bool) -> _Formula:
@@ -87,7 +83,7 @@ def mul(context: Context, a: TensorInfo, b: TensorInfo, *, activation: Activatio
     def steps(x: Integers, x_scale: float, y: Integers, y_scale: float, out_scale: float) -> Integers:
         return scale_by(x * y, context.rounding.quotient([x_scale, y_scale], [out_scale]), twice=context.rounding.twice)
 
-    return _arithmetic(context, a, b, operator.mul, _delegating(context, a, xnnpack.product_steps, steps), activation)
+    return _arithmetic(context, a, b, operator.mul, steps, activation, xnnpack.product_steps)
 
 
 @_arithmetic_op()
@@ -167,17 +163,6 @@ def broadcast_output(context: Context, a: TensorInfo, b: TensorInfo, dtype: DTyp
     return context.output(a if a.ndim >= b.ndim else b, broadcast_shape("a and b", a.shape, b.shape), dtype)
 
 
-def _delegating(
-    context: Context, a: TensorInfo, as_xnnpack: Callable[..., Integers | None], otherwise: _Formula
-) -> _Formula:
-    def formula(x: Integers, x_scale: float, y: Integers, y_scale: float, out_scale: float) -> Integers:
-        operands = x, x_scale, y, y_scale, out_scale
-        steps = as_xnnpack(*operands) if context.rounding.name == "xnnpack" and a.dtype in EIGHT_BIT_TYPES else None
-        return otherwise(*operands) if steps is None else steps
-
-    return formula
-
-
 def _on_stored_values(context: Context, a: TensorInfo, b: TensorInfo, function: _Binary) -> Computation:
     require_type("a", a, FLOAT_TYPES + QUANTIZED_TYPES + INDEX_TYPES)
     return Computation((broadcast_output(context, a, b),), function, batched=a.shape == b.shape)
@@ -190,7 +175,9 @@ def _arithmetic(
     plain: _Binary,
     quantized: _Formula,
     activation: ActivationLike = None,
+    as_xnnpack: Callable[..., Any] | None = None,
 ) -> Computation:
+    """`as_xnnpack` is a `_Formula` that gives None for the scales that XNNPACK does not take."""
     require_real("a", a, or_else=INDEX_TYPES + INT16)
     output, function, batched = broadcast_output(context, a, b), as_activation(activation), a.shape == b.shape
     if a.dtype in FLOAT_TYPES:
@@ -200,11 +187,16 @@ def _arithmetic(
     if not (is_quantized(a) or is_quantized(b)):
         return Computation((output,), lambda x, y: jnp.clip(plain(x, y), *_whole_bounds(function)), batched=batched)
     a_quant, b_quant, out_quant = single_quant("a", a), single_quant("b", b), single_quant("the output", output)
+    clamp = clamp_range(function.bounds, out_quant, output.dtype)
+    if as_xnnpack and context.rounding.name == "xnnpack" and a.dtype in EIGHT_BIT_TYPES:
+        zero = np.zeros(1, np.int32)
+        if as_xnnpack(zero, a_quant.scale, zero, b_quant.scale, out_quant.scale) is not None:
+            quantized, clamp = as_xnnpack, context.rounding.fused_range(function.bounds, out_quant, output.dtype)
 
     def run(x: Integers, y: Integers) -> Integers:
         x, y = rescale.centred(x, a_quant), rescale.centred(y, b_quant)
         steps = quantized(x, a_quant.scale, y, b_quant.scale, out_quant.scale)
-        return rescale.stored(steps, out_quant, clamp_range(function.bounds, out_quant, output.dtype), output.dtype)
+        return rescale.stored(steps, out_quant, clamp, output.dtype)
 
     return Computation((output,), run, batched=batched)
 

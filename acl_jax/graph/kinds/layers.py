@@ -27,7 +27,6 @@ from acl_jax.ops.plan import Plan, select
 from acl_jax.ops.pooling import Pooling
 from acl_jax.ops.stages import describe
 from acl_jax.ops.transposed import TransposedConvolution
-from acl_jax.quant.rounding import clamp_range
 
 _weighted_op = partial(op, weighted=True, clamps_floats=True, scales=Scales.OWN, takes_out_quant=True)
 
@@ -109,8 +108,10 @@ def pool2d(
     """`acl.pool2d`: x [N, H, W, C] gives [N, OH, OW, C]. `activation` may be one of the ReLUs."""
     # Without `requantize`, stored values are pooled as they are whatever the output's quantization, as in LiteRT.
     plan = _plan(functions.pool2d, context if requantize else Context(None, context.rounding), x, **options)
-    if padding_was_input and isinstance(plan.layer, Pooling):
-        plan = replace(plan, layer=replace(plan.layer, padding_was_input=True))
+    layer = plan.layer
+    assert isinstance(layer, Pooling)
+    if padding_was_input:
+        plan = replace(plan, layer=replace(layer, padding_was_input=True))
     output, bounds = context.output(plan.output), as_activation(activation).bounds
     require(bounds, f"a pool's activation must be a ReLU, got {activation!r}")
     quant = single_quant("the output", output) if activation is not None and is_quantized(output) else None
@@ -120,7 +121,7 @@ def pool2d(
         if activation is None:
             return pooled
         if quant:
-            return pooled.clip(*clamp_range(bounds, quant, output.dtype))
+            return pooled.clip(*layer.activation_range(bounds, quant))
         return as_activation(activation)(pooled).astype(output.dtype)
 
     return Computation((output,), run, batched=True, plan=plan)

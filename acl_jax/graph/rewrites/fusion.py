@@ -10,6 +10,7 @@ from acl_jax.core.tensor_info import TensorInfo
 from acl_jax.graph.editor import Editor, Substitution
 from acl_jax.graph.ir import Node
 from acl_jax.ops.layer import FLOAT_TYPES
+from acl_jax.quant.rounding import Rounding, clamp_range
 
 
 def fuse_batch_norm(editor: Editor, node: Node) -> Substitution | None:
@@ -47,7 +48,7 @@ def fuse_activation(editor: Editor, node: Node) -> Substitution | None:
     before, after = editor.input_info(node), editor.output_info(node)
     function = as_activation(node.options["function"])
     if function.bounds:
-        can_fuse = before.quant == after.quant
+        can_fuse = before.quant == after.quant and _clamps_alike(editor.rounding, function.bounds, after)
     else:
         # Inside a layer it may round in another way, so no integer may depend on it. ACL's batch norm only clamps.
         reaches_integers = before.dtype not in FLOAT_TYPES or node.outputs[0] in editor.quantized_later
@@ -56,6 +57,12 @@ def fuse_activation(editor: Editor, node: Node) -> Substitution | None:
         return None
     name, options = f"fused-{node.name}-into-{layer.name}", {**layer.options, "activation": function}
     return Substitution((layer, node), (replace(layer, name=name, outputs=node.outputs, options=options),))
+
+
+def _clamps_alike(rounding: Rounding, bounds: tuple[float, float], output: TensorInfo) -> bool:
+    """Whether the bounds round to the same stored values in a layer as in a node of their own."""
+    quant, dtype = output.quant, output.dtype
+    return not quant or rounding.fused_range(bounds, quant, dtype) == clamp_range(bounds, quant, dtype)
 
 
 def _has_activation(node: Node) -> bool:
