@@ -46,6 +46,8 @@ class Differential:
             return "unsupported", None
         except acl.ModelError as refusal:
             record, error = file.record, refusal
+        if error and self._rounding == "tflite_micro":
+            return "not checked by TFLite Micro, which runs damaged files", None
         if known_limit(each, self._rounding):
             return "a documented limit", None
         try:

@@ -44,8 +44,22 @@ def _oddity_of_xnnpack(each):
 
 
 def _fault_of_micro(each):
-    """It reads the int32 bias of an int16 TRANSPOSE_CONV as int64."""
-    return each.code == "TRANSPOSE_CONV" and "quantized_bias_type" in each.options
+    """What it gets wrong, or does not have; docs/rounding.md lists them."""
+    x = each.inputs[0]
+    match each.code:
+        case "TRANSPOSE_CONV":
+            return "quantized_bias_type" in each.options
+        case "DEQUANTIZE" | "EMBEDDING_LOOKUP":
+            return len(each.inputs[-1].quant or ()) > 2
+        case "ADD":
+            return x.dtype == np.int32 and each.options["fused_activation_function"]
+        case "ADD_N":
+            return _floats_that_are_not_finite(each)
+        case "GREATER" | "MUL":
+            return x.dtype == np.int16 and (each.code == "GREATER" or not x.quant)
+        case "SPACE_TO_BATCH_ND":
+            return held(each.inputs[2]).any()
+    return each.code == "TFLite_Detection_PostProcess"
 
 
 def _fault_of_2_14(each):
@@ -132,6 +146,8 @@ def _ratio_that_overflows(each):
         return max(_scale(x), _scale(second)) / _scale(y) >= (2**14 if x.dtype == np.int16 else 2**19)
     elif each.code in ("MUL", "PRELU"):
         largest *= max(_steps(second) * _scale(second), each.code == "PRELU")
+    elif each.code == "SQUARED_DIFFERENCE":
+        largest = (_steps(x) * _scale(x) + _steps(second) * _scale(second)) ** 2 / _scale(y)
     elif each.code in ("MEAN", "SUM"):
         largest *= math.prod(x.shape)
     elif each.code == "REDUCE_PROD":  # Its multiplier has 16 bits, and a shift of at most 7.
