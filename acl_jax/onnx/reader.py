@@ -117,8 +117,10 @@ def _type_name(number: int) -> str:
 
 def _require_size(name: str, dims: Iterable[int], itemsize: int) -> None:
     shape = tuple(dims)
-    if len(shape) > MAX_RANK or min(shape, default=0) < 0:
-        raise ModelError(f"tensor {name!r} must have at most {MAX_RANK} sizes, none negative; got {shape[:20]}")
+    if len(shape) > MAX_RANK:
+        raise UnsupportedError(f"tensor {name!r} has {len(shape):,} axes; the limit is {MAX_RANK}")
+    if min(shape, default=0) < 0:
+        raise ModelError(f"tensor {name!r} has a negative size: {shape}")
     if math.prod(max(size, 1) for size in shape) * itemsize > MAX_TENSOR_BYTES:
         raise ModelError(f"tensor {name!r} of shape {shape} is past the limit of {MAX_TENSOR_BYTES:,} bytes")
 

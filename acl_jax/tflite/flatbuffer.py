@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from acl_jax.core.errors import ModelError
+from acl_jax.core.errors import ModelError, UnsupportedError
 from acl_jax.core.limits import MIB
 from acl_jax.tflite.schema import Slot, table_slots
 
@@ -94,7 +94,7 @@ class Table:
     def integers(self, field: str, limit: int) -> tuple[int, ...]:
         values = self.array(field, np.int32)
         if values.size > limit:
-            raise ModelError(f"{self._name}.{field} has {values.size:,} entries; the limit is {limit:,}")
+            raise UnsupportedError(f"{self._name}.{field} has {values.size:,} entries; the limit is {limit:,}")
         return tuple(values.tolist())
 
     def text(self, field: str) -> str:

@@ -168,6 +168,15 @@ def test_a_constant_on_which_litert_fails_is_refused(code, second, reason):
         file.load()
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_an_update_is_moved_inside_along_each_axis(device):
+    x, update = given(np.zeros((3, 4))), given([[1, 2]])
+    starts = [[0, -1, 2], [0, 1, 3], [0, 3, -1], [1, 0, 1]]
+    operands = [*map(constant, starts), *(constant(start, np.int64) for start in starts)]
+    with jax.default_device(jax.devices(device)[0]):
+        agreed(*(case("DYNAMIC_UPDATE_SLICE", [x, update, start], result(np.float32)) for start in operands))
+
+
 def test_a_sound_file_that_cannot_be_run_is_not_called_damaged():
     x, channels = given([1, 2], np.int8, (0.5, 0)), given([1, 2], np.int8, ([0.5, 1], 0, 1))
     w = constant([[1, 2]], np.int8, x.quant)
@@ -177,6 +186,7 @@ def test_a_sound_file_that_cannot_be_run_is_not_called_damaged():
         "without a scale": case("RELU", [given([1, 2], np.int8)], result(np.int8)),
         "a scale for each channel": case("MUL", [channels, x], result(np.int8, x.quant)),
         "shapes differ": case("STABLEHLO_SHIFT_LEFT", [constant(1), given([1, 2], np.int32)], result(np.int32)),
+        "the limit is 8": case("RESHAPE", [x, constant([1] * 8 + [2])], result(np.int8, x.quant, (1,) * 8 + (2,))),
         "finite and positive": case("RESHAPE", [x, constant([2])], result(np.int8, (0.0, 0))),
     }
     for reason, each in cases.items():

@@ -8,6 +8,7 @@ import numpy as np
 
 import acl_jax as acl
 from acl_jax.tflite.importer import to_graph
+from acl_jax.tflite.reader import read
 from acl_jax.tflite.writer import write
 from tests.support.operator_files import File
 from tests.support.operator_limits import known_limit
@@ -41,21 +42,21 @@ class Differential:
     def _attempt(self, each):
         file = File([each])
         try:
-            record, error = with_shapes(file.record), None
+            record, error = with_shapes(read(file.bytes)), None
         except acl.UnsupportedError:
             return "unsupported", None
         except acl.ModelError as refusal:
             record, error = file.record, refusal
         if error and self._rounding == "tflite_micro":
             return "not checked by TFLite Micro, which runs damaged files", None
-        if known_limit(each, self._rounding):
+        if known_limit(each, self._rounding) or "bytes; the limit is" in str(error):
             return "a documented limit", None
         try:
             theirs = self._oracle(write(record), file.inputs())
         except Refusal:
             return "refused by the interpreter", None
-        if error and not any(y.shape for y in each.outputs) and any(0 in y.shape for y in theirs):
-            # A converter would have written that the result is empty.
+        if error and not any(y.shape for y in each.outputs) and any(y.shape for y in theirs):
+            # A converter would have written the result's shape, which may be empty or have too many axes.
             outputs = [replace(y, shape=value.shape) for y, value in zip(each.outputs, theirs, strict=True)]
             return self._attempt(replace(each, outputs=outputs))
         return ("refused as damaged", error) if error else ("compared", theirs)

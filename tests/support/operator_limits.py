@@ -4,6 +4,7 @@ import ctypes
 import math
 import operator
 
+import jax
 import numpy as np
 from flatbuffers import flexbuffers
 
@@ -24,12 +25,13 @@ def known_limit(each, rounding):
             "xnnpack": [_floats_that_are_not_finite, _oddity_of_xnnpack],
             "tflite_micro": [_fault_of_micro],
         }.get(rounding, [])
-        own += [_floats_that_are_not_finite] * (each.code in FOR_FINITE_FLOATS)
+        is_cudnn = "CONV" in each.code and jax.default_backend() == "gpu"
+        own += [_floats_that_are_not_finite] * (each.code in FOR_FINITE_FLOATS or is_cudnn)
         return any(limit(each) for limit in (*_LIMITS, *own))
 
 
 def _floats_that_are_not_finite(each):
-    """What XNNPACK makes of them depends on the instruction set."""
+    """What XNNPACK makes of them depends on the instruction set, and cuDNN multiplies them by zeros of its own."""
     return any(x and x.dtype.kind == "f" and not np.isfinite(held(x)).all() for x in each.inputs)
 
 
@@ -160,6 +162,12 @@ def _ratio_that_overflows(each):
     return largest >= 2**29
 
 
+def _relu_beyond_int32(each):
+    """Other operators refuse it. A pool ignores the error, and clamps to memory that it never set."""
+    bound = {2: 1, 3: 6}.get(each.options["fused_activation_function"], 0) if each.code.endswith("POOL_2D") else 0
+    return bound / _scale(each.outputs[0]) >= 2**31 and bool(each.outputs[0].quant)
+
+
 def _ratio_that_vanishes(each):
     """LiteRT shifts a value right by more bits than it has."""
     before, after = _scale(each.inputs[0]), _scale(each.outputs[0])
@@ -170,7 +178,8 @@ def _ratio_that_vanishes(each):
 
 def _dequantized_with_a_scale_of_zero(each):
     """It is read as the least positive float32."""
-    return each.code == "DEQUANTIZE" and bool(each.inputs[0].quant) and not np.all(each.inputs[0].quant[0])
+    dequantizes = each.code in ("DEQUANTIZE", "TFLite_Detection_PostProcess")
+    return dequantizes and any(x.quant and not np.all(x.quant[0]) for x in each.inputs)
 
 
 def _table_tipped_by_the_c_library(each):
@@ -251,6 +260,7 @@ _LIMITS = (
     _dynamic_product_of_stacks,
     _value_beyond_its_type,
     _ratio_that_overflows,
+    _relu_beyond_int32,
     _ratio_that_vanishes,
     _comparison_of_coarse_values,
     _resize_past_the_edge,

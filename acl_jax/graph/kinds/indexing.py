@@ -153,9 +153,11 @@ def dynamic_update_slice(context: Context, x: TensorInfo, update: TensorInfo, st
     _require_start(start, x.ndim)
     fits = (update.ndim, update.dtype) == (x.ndim, x.dtype) and np.less_equal(update.shape, x.shape).all()
     require(fits, f"update must fit in {x.summary()}, and have its type; got {update.summary()}")
+    room = np.subtract(x.shape, update.shape)
 
     def run(array: jax.Array, part: jax.Array, begin: jax.Array) -> jax.Array:
-        return lax.dynamic_update_slice(array, part, list(begin), allow_negative_indices=False)
+        inside = jnp.clip(begin, 0, room.astype(begin.dtype))  # On a GPU, XLA can fail to do this itself.
+        return lax.dynamic_update_slice(array, part, list(inside), allow_negative_indices=False)
 
     return Computation((context.output(x),), run)
 
