@@ -16,6 +16,7 @@ from tests.support.operator_others import FOR_FINITE_FLOATS, MEDIAPIPE
 
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _ON_STORED_VALUES = (*MOVE_MAKERS, "CAST", "FLOOR_DIV", "MAXIMUM", "MINIMUM", "NEG", "SELECT", "SELECT_V2")
+_MICRO_OUTPUTS = {"LOGISTIC": (1 / 256, -128), "TANH": (1 / 128, 0)}
 
 
 def known_limit(each, rounding):
@@ -51,6 +52,12 @@ def _fault_of_micro(each):
     match each.code:
         case "TRANSPOSE_CONV":
             return "quantized_bias_type" in each.options
+        case "CONV_2D" | "FULLY_CONNECTED":
+            return "quantized_bias_type" in each.options and not any(each.inputs[2:])
+        case "DIV":
+            return _divides_by_zero(each)
+        case "LOGISTIC" | "TANH":
+            return x.dtype == np.int8 and each.outputs[0].quant != _MICRO_OUTPUTS[each.code]
         case "DEQUANTIZE" | "EMBEDDING_LOOKUP":
             return len(each.inputs[-1].quant or ()) > 2
         case "ADD":
@@ -76,9 +83,15 @@ def _fault_of_2_14(each):
             return x.dtype in (np.int8, np.uint8)
         case "BATCH_MATMUL":
             return x.shape[:-2] != second.shape[:-2]
-        case "DIV":  # Later releases fail on a divisor of zero.
-            return bool(second.quant) and (held(second) == np.min(second.quant[1])).any()
+        case "DIV":
+            return _divides_by_zero(each)
     return each.code == "TFLite_Detection_PostProcess"
+
+
+def _divides_by_zero(each):
+    """LiteRT fails on it."""
+    divisor = each.inputs[1]
+    return bool(divisor.quant) and (held(divisor) == np.min(divisor.quant[1])).any()
 
 
 def _scale(operand):
