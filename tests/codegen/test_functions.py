@@ -37,8 +37,16 @@ def test_float_functions(function):
     ((result,),) = generated(g.build(y), VALUES[None])
     with np.errstate(all="ignore"):
         expected = FUNCTIONS[function](VALUES.astype(np.float64)).astype(np.float32)
-    # A GELU's tail is a difference from 1, in LiteRT too, so its error does not shrink with it.
+    # A GELU's tail is an exponential, which magnifies the rounding of its argument; the next test has that.
     np.testing.assert_allclose(result, expected, rtol=1e-6, atol=4e-7 if "gelu" in str(function) else 2e-38)
+
+
+def test_the_error_of_gelu_shrinks_with_its_tail():
+    values = np.linspace(-12.5, 0, 2001, dtype=np.float32)
+    g = acl.GraphBuilder()
+    ((result,),) = generated(g.build(g.activation(g.input(acl.TensorInfo((2001,), np.float32)), "gelu")), values[None])
+    # x**2 / 2 is below 128, so it is rounded by up to 2**-18.
+    np.testing.assert_allclose(result, values * special.ndtr(values.astype(np.float64)), rtol=1e-6 + 2**-18)
 
 
 def against_litert(g, outputs, folder):

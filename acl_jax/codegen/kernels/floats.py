@@ -7,8 +7,9 @@ import numpy as np
 
 from acl_jax.codegen.ir import Value
 
-# erfc(x) = t * P(t) * exp(-x**2) to 1.5e-7, where t = 1 / (1 + p * x): Abramowitz and Stegun, 7.1.26.
-_ERFC_P, _ERFC_SERIES = 0.3275911, (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429)
+# The normal distribution has t * P(t) * exp(-x**2 / 2) beyond x, where t = 1 / (1 + x * 5 / 16). P is a minimax fit
+# of the relative error, which is 2.2e-7 until the exponential underflows.
+_TAIL_SERIES = (0.12466529, 0.12486066, 0.10992392, 0.10461759, -0.0031185055, 0.13890749, -0.13500015, 0.03514381)
 _BITS_OF_ROOT_HALF = int(np.float32(0.5**0.5).view(np.int32))
 
 
@@ -66,8 +67,8 @@ def _elu(x: Value, scale: Value) -> Value:
 
 
 def _gelu(x: Value) -> Value:
-    t = x.like(1) / _polynomial(_size(x), [1, _ERFC_P * 0.5**0.5])
-    tail = t * _polynomial(t, [term / 2 for term in _ERFC_SERIES]) * exp(x * x * -0.5)
+    t = x.like(1) / _polynomial(_size(x), [1, 5 / 16])
+    tail = t * _polynomial(t, _TAIL_SERIES) * exp(x * x * -0.5)
     return x * (x < 0).choose(tail, -tail + 1)
 
 
