@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from numbers import Real
 
 import numpy as np
+from jax import lax
 from jax.typing import DTypeLike
 
 from acl_jax.core.errors import ValidationError, axis_index, is_integer, is_sequence, require
@@ -59,8 +60,8 @@ def require_addressable(shape: Sequence[int]) -> None:
 
 def broadcast_shape(what: str, *shapes: tuple[int, ...]) -> tuple[int, ...]:
     try:
-        return np.broadcast_shapes(*shapes)
-    except (ValueError, RuntimeError):
+        return lax.broadcast_shapes(*shapes)  # NumPy's refuses shapes that no array could have.
+    except (ValueError, TypeError):
         raise ValidationError(f"{what} must broadcast, got shapes {' and '.join(map(str, shapes))}") from None
 
 

@@ -177,6 +177,11 @@ def test_an_update_is_moved_inside_along_each_axis(device):
         agreed(*(case("DYNAMIC_UPDATE_SLICE", [x, update, start], result(np.float32)) for start in operands))
 
 
+def test_shapes_broadcast_even_if_no_tensor_could_have_them():
+    vast = [2**31 - 1] * 3
+    assert agreed(case("BROADCAST_ARGS", [constant(vast), constant([1])], result(np.int32))) == [vast]
+
+
 def test_a_sound_file_that_cannot_be_run_is_not_called_damaged():
     x, channels = given([1, 2], np.int8, (0.5, 0)), given([1, 2], np.int8, ([0.5, 1], 0, 1))
     w = constant([[1, 2]], np.int8, x.quant)
